@@ -1,0 +1,53 @@
+"""Fast CPU pooling for PyTorch, with stock's answers.
+
+The names below load on first use, so importing the package patches, registers and builds nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dnnl_ops import functional, passes
+    from dnnl_ops.compile.optimize import optimize
+    from dnnl_ops.dpcpp import device
+    from dnnl_ops.patching import patch, unpatch
+    from dnnl_ops.report import record
+    from dnnl_ops.settings import disable_auto_dnnl, enable_auto_dnnl, get_auto_dnnl, options
+
+__version__ = "0.1.0"
+__all__ = [
+    "device",
+    "disable_auto_dnnl",
+    "enable_auto_dnnl",
+    "functional",
+    "get_auto_dnnl",
+    "optimize",
+    "options",
+    "passes",
+    "patch",
+    "record",
+    "unpatch",
+]
+
+_HOMES = {
+    "device": "dpcpp",
+    "disable_auto_dnnl": "settings",
+    "enable_auto_dnnl": "settings",
+    "get_auto_dnnl": "settings",
+    "optimize": "compile.optimize",
+    "options": "settings",
+    "patch": "patching",
+    "record": "report",
+    "unpatch": "patching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return __all__

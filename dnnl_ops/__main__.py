@@ -1,0 +1,3 @@
+from dnnl_ops.cli import main
+
+main()

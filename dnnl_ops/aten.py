@@ -1,0 +1,131 @@
+"""The aten entrance: our kernels in the place of torch's, for patch(level="aten") and the dpcpp device."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dnnl_ops import routing
+from dnnl_ops.ops import OPS, Op
+from dnnl_ops.plans import backward_plan_for, plan_for
+from dnnl_ops.stock import inside
+from dnnl_ops.torch_private.eager import obstacle, storage_obstacle, unobserved
+from dnnl_ops.torch_private.library import withdraw
+from dnnl_ops.windows import InvalidCall
+
+Kernel = Callable[..., Any]
+_libraries: dict[str, torch.library.Library] = {}
+
+
+def forward(
+    op: Op, input: Tensor, args: tuple[Any, ...], indices: bool, stock: Kernel, *stock_args: Any
+) -> Any:
+    """Route a forward call that arrives below autograd."""
+    try:
+        if reason := storage_obstacle(input):
+            raise InvalidCall(reason)
+        plan = plan_for(op, input, args, indices, False)
+    except InvalidCall as error:
+        reason = str(error)
+    else:
+        return routing.run(plan, routing.choose(plan), stock, stock_args, input)
+    return routing.refuse(op, "forward", input, reason, routing.quietly, (stock, stock_args))
+
+
+def backward(
+    op: Op,
+    grad: Tensor,
+    input: Tensor,
+    args: tuple[Any, ...],
+    indices: Tensor | None,
+    stock: Kernel,
+    *stock_args: Any,
+) -> Tensor:
+    """Route a backward call that arrives below autograd."""
+    try:
+        if reason := storage_obstacle(grad) or storage_obstacle(input if indices is None else indices):
+            raise InvalidCall(reason)
+        plan = backward_plan_for(op, grad, input, args, indices)
+    except InvalidCall as error:
+        reason = str(error)
+    else:
+        return routing.run(plan, routing.choose(plan), stock, stock_args, grad, indices, input)
+    return routing.refuse(op, "backward", input, reason, routing.quietly, (stock, stock_args))
+
+
+def _forward_kernel(op: Op, original: Kernel) -> Kernel:
+    indices = op.family.reduction == "max"
+
+    def kernel(keys: object, input: Tensor, *args: Any) -> Any:
+        if inside.routing:
+            return original(keys, input, *args)
+        with unobserved():
+            return forward(op, input, args, indices, original, keys, input, *args)
+
+    return kernel
+
+
+def _backward_kernel(op: Op, original: Kernel) -> Kernel:
+    def kernel(keys: object, grad: Tensor, input: Tensor, *rest: Any) -> Any:
+        if inside.routing:
+            return original(keys, grad, input, *rest)
+        args, indices = (rest[:-1], rest[-1]) if op.family.reduction == "max" else (rest, None)
+        with unobserved():
+            if op.family.adaptive:
+                args = (tuple(grad.shape[-op.rank :]),)
+            return backward(op, grad, input, args, indices, original, keys, grad, input, *rest)
+
+    return kernel
+
+
+def _shortcut_kernel(op: Op, original: Kernel) -> Kernel:
+    """For a composite op, which would find indices that nobody needs, or reach no pooling kernel at all.
+
+    A call that needs a gradient goes on to the composite, so that autograd records it as ever.
+    """
+
+    def kernel(keys: object, input: Tensor, *args: Any) -> Any:
+        if inside.routing or obstacle(input) or (input.requires_grad and torch.is_grad_enabled()):
+            return original(keys, input, *args)
+        return forward(op, input, args, False, original, keys, input, *args)
+
+    return kernel
+
+
+def _overrides(key: str) -> Iterator[tuple[Op, str, str, Callable[[Op, Kernel], Kernel]]]:
+    for op in OPS.values():
+        if op.rank == op.aten_rank:
+            yield op, op.family.aten_forward.format(op.rank), key, _forward_kernel
+            yield op, op.family.aten_backward.format(op.rank), key, _backward_kernel
+        if op.shortcut:  # With a kernel at the device's key alone, autograd would lose the composite.
+            yield op, op.name, key, _shortcut_kernel
+            yield op, op.name, f"Autograd{key}", _shortcut_kernel
+
+
+def install(key: str) -> None:
+    """Put our kernels at a dispatch key, "CPU" or "PrivateUse1". Those that stood there serve as stock."""
+    if key in _libraries:
+        return
+    kernels = [
+        (name, make(op, torch.library.get_kernel(f"aten::{name}", at).call_boxed), at)
+        for op, name, at, make in _overrides(key)
+    ]
+    library = _libraries[key] = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for name, kernel, at in kernels:
+            library.impl(name, kernel, at, with_keyset=True)
+
+
+def remove(key: str) -> None:
+    withdraw(_libraries.pop(key))
+
+
+def covers(input: object) -> bool:
+    """Whether our aten kernels will see a call on this input."""
+    if not _libraries or not isinstance(input, Tensor):
+        return False
+    with unobserved():
+        return not storage_obstacle(input) and ("CPU" if input.is_cpu else "PrivateUse1") in _libraries

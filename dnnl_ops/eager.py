@@ -1,0 +1,51 @@
+"""The eager entrance: it serves plain tensors, and hands everything else to stock untouched."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
+
+from dnnl_ops import aten, routing
+from dnnl_ops.autograd import FUNCTIONS
+from dnnl_ops.ops import MAX, Op
+from dnnl_ops.plans import plan_for
+from dnnl_ops.stock import inside
+from dnnl_ops.torch_private.eager import obstacle
+from dnnl_ops.windows import InvalidCall
+
+
+def pool(
+    op: Op, input: Tensor, args: tuple[Any, ...], indices: bool, stock: Callable[..., Any], *stock_args: Any
+) -> Any:
+    """Run `op` with aten's `args`. `stock(*stock_args)` is the same call as the user made it."""
+    if is_dynamo_compiling() or inside.eager or inside.routing:
+        return stock(*stock_args)
+    if reason := obstacle(input):
+        return hand_over(op, input, reason, stock, stock_args)
+    training = input.requires_grad and is_grad_enabled()
+    try:
+        plan = plan_for(op, input, args, indices, training)
+    except InvalidCall as error:
+        return hand_over(op, input, str(error), stock, stock_args)
+    if plan.autocasts and not (indices and op.family is MAX):  # Autocast passes over max_pool3d_with_indices.
+        if not input.is_cpu:
+            return stock(*stock_args)  # The device's own autocast and pooling kernels take it from here.
+        if torch.is_autocast_enabled("cpu"):
+            return pool(op, input.float(), args, indices, stock, *stock_args)
+    choice = routing.choose(plan)
+    if training and choice.routes:
+        return FUNCTIONS[op.family].apply(input, plan, choice)
+    return routing.run(plan, choice, stock, stock_args, input)
+
+
+def hand_over(op: Op, input: Any, reason: str, stock: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Give stock a call that this entrance cannot serve. Our aten kernels may yet take it, and record it."""
+    inside.eager = True
+    try:
+        if aten.covers(input):
+            return stock(*args)
+        return routing.refuse(op, "forward", input, reason, stock, args)
+    finally:
+        inside.eager = False

@@ -1,0 +1,142 @@
+"""The entrance for compiled graphs. Importing this module registers torch.ops.dnnl_ops.*."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dnnl_ops import aten, geometry, out, stock
+from dnnl_ops.autograd import pick
+from dnnl_ops.ops import OPS, Op
+from dnnl_ops.windows import InvalidCall
+
+_library = torch.library.Library("dnnl_ops", "DEF")
+# Any input layout will do, so a compiler need not copy channels_last activations back before a pool.
+_TAGS = (torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag)
+
+
+def _define(name: str, signature: str, kernel: Any, fake: Any) -> None:
+    _library.define(name + signature, tags=_TAGS)
+    for key in ("CPU", "PrivateUse1"):
+        _library.impl(name, kernel, key)
+    torch.library.register_fake(f"dnnl_ops::{name}", fake, lib=_library)
+
+
+def _call(name: str, *args: Any) -> Any:
+    return getattr(torch.ops.dnnl_ops, name).default(*args)
+
+
+def _check(op: Op, input: Tensor, args: tuple[Any, ...], indexed: bool) -> geometry.Geometry:
+    try:
+        return geometry.check(op, input.shape, input.stride(), args, indexed)
+    except InvalidCall as error:
+        raise RuntimeError(f"{op.name}: {error}") from None
+
+
+def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """Stock's result, in just the strides that the fake kernel promised."""
+    if tensor.stride() == strides:
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def _register_forward(op: Op, indexed: bool) -> None:
+    name = f"{op.name}_with_indices" if indexed else op.name
+    arguments = f"Tensor input, {op.family.schema.format(op.rank)}"
+
+    def by_stock(input: Tensor, args: tuple[Any, ...]) -> Any:
+        result = stock.forward(op, input, args, indexed)
+        strides = _check(op, input, args, indexed).output_strides
+        return (
+            tuple(_with_strides(part, strides) for part in result)
+            if indexed
+            else _with_strides(result, strides)
+        )
+
+    def kernel(input: Tensor, *args: Any) -> Any:
+        return aten.forward(op, input, args, indexed, by_stock, input, args)
+
+    def fake(input: Tensor, *args: Any) -> Any:
+        checked = _check(op, input, args, indexed)
+        output = input.new_empty_strided(checked.output_shape, checked.output_strides)
+        return (
+            (output, output.new_empty_strided(output.shape, output.stride(), dtype=torch.int64))
+            if indexed
+            else output
+        )
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.args = inputs[1:]
+        ctx.save_for_backward(inputs[0], *(output[1:] if indexed else ()))
+
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        input, *indices = ctx.saved_tensors
+        if op.family.reduction == "max" and not indexed:
+            indices = [_call(f"{op.name}_with_indices", input.detach(), *ctx.args)[1]]
+        result = _call(f"{op.name}_backward", grad, input, *ctx.args, *indices)
+        return result, *[None] * (len(ctx.needs_input_grad) - 1)
+
+    def kernel_out(input: Tensor, *args: Any, **outs: Tensor) -> Any:
+        out.pool_into(op, input, args, *outs.values())
+        return tuple(outs.values()) if indexed else outs["out"]
+
+    def fake_out(input: Tensor, *args: Any, **outs: Tensor) -> Any:
+        for tensor, dtype in zip(outs.values(), (input.dtype, torch.int64), strict=False):
+            out.prepare(tensor, dtype, input, _check(op, input, args, indexed))
+        return tuple(outs.values()) if indexed else outs["out"]
+
+    _define(name, f"({arguments}) -> {'(Tensor, Tensor)' if indexed else 'Tensor'}", kernel, fake)
+    torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
+    outs = (
+        "Tensor(a!) out, Tensor(b!) indices) -> (Tensor(a!), Tensor(b!))"
+        if indexed
+        else "Tensor(a!) out) -> Tensor(a!)"
+    )
+    _define(f"{name}.out", f"({arguments}, *, {outs}", kernel_out, fake_out)
+
+
+def _register_backward(op: Op) -> None:
+    name, indexed = f"{op.name}_backward", op.family.reduction == "max"
+    arguments = re.sub(r"=[^,]*", "", op.family.schema.format(op.rank)) + (
+        ", Tensor indices" if indexed else ""
+    )
+
+    def split(rest: tuple[Any, ...]) -> tuple[tuple[Any, ...], Tensor | None]:
+        return (rest[:-1], rest[-1]) if indexed else (rest, None)
+
+    def check(grad: Tensor, input: Tensor, args: tuple[Any, ...]) -> geometry.Geometry:
+        checked = _check(op, input, args, indexed)
+        if grad.shape != checked.output_shape:
+            raise RuntimeError(f"{name}: the gradient has shape {grad.shape}, not {checked.output_shape}")
+        return checked
+
+    def by_stock(grad: Tensor, input: Tensor, args: tuple[Any, ...], indices: Tensor | None) -> Tensor:
+        checked = check(grad, input, args)
+        return _with_strides(stock.backward(checked, grad, input, indices), checked.gradient_strides)
+
+    def kernel(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
+        args, indices = split(rest)
+        return aten.backward(op, grad, input, args, indices, by_stock, grad, input, args, indices)
+
+    def fake(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
+        return grad.new_empty_strided(input.shape, check(grad, input, split(rest)[0]).gradient_strides)
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.args, indices = split(inputs[2:])
+        ctx.save_for_backward(indices)
+
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        result = pick(outer, ctx.saved_tensors[0], op.rank) if indexed else _call(op.name, outer, *ctx.args)
+        flat = torch.zeros_like(outer) if ctx.needs_input_grad[1] else None
+        return result, flat, *[None] * (len(ctx.needs_input_grad) - 2)
+
+    _define(name, f"(Tensor grad_output, Tensor input, {arguments}) -> Tensor", kernel, fake)
+    torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
+
+
+for _op in OPS.values():
+    _register_forward(_op, indexed=False)
+    if _op.family.reduction == "max":
+        _register_forward(_op, indexed=True)
+    _register_backward(_op)

@@ -1,0 +1,92 @@
+"""The out= forms: the checks and the resizing that torch gives its own."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dnnl_ops import geometry, routing, stock
+from dnnl_ops.ops import Op
+from dnnl_ops.plans import plan_for
+from dnnl_ops.torch_private.eager import obstacle
+from dnnl_ops.windows import InvalidCall
+
+
+def _span(tensor: Tensor, shape: Sequence[int], strides: Sequence[int]) -> range:
+    cells = (
+        0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    )
+    return range(tensor.storage_offset(), tensor.storage_offset() + cells)
+
+
+def _overlaps(input: Tensor, out: Tensor, shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether `out`, laid out so, would share a cell with the input."""
+    if out.untyped_storage() is not input.untyped_storage():
+        return False
+    read, written = _span(input, input.shape, input.stride()), _span(out, shape, strides)
+    if not range(max(read.start, written.start), min(read.stop, written.stop)):
+        return False
+    # The two interleave, or they collide: mark the cells of one, and look for marks under the other.
+    marks = torch.zeros(max(read.stop, written.stop), dtype=torch.bool, device="cpu")
+    marks.as_strided(input.shape, input.stride(), read.start).fill_(True)
+    return bool(marks.as_strided(shape, strides, written.start).any())
+
+
+def prepare(out: Tensor, dtype: torch.dtype, input: Tensor, checked: geometry.Geometry) -> None:
+    """Refuse an `out` that cannot take the result, and resize one that has another shape."""
+    name, shape = checked.op.name, checked.output_shape
+    if out.dtype != dtype:
+        raise RuntimeError(f"{name}: Expected out tensor to have dtype {dtype}, but got {out.dtype} instead")
+    if out.device != input.device:
+        raise RuntimeError(f"{name}: out is on {out.device}, but the input is on {input.device}")
+    if torch.is_grad_enabled() and (input.requires_grad or out.requires_grad):
+        raise RuntimeError(
+            f"{name}: functions with out=... arguments don't support automatic differentiation"
+        )
+    strides = out.stride() if out.shape == shape else checked.output_strides
+    if any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True)):
+        raise RuntimeError(f"{name}: out overlaps itself: several elements refer to a single memory location")
+    if _overlaps(input, out, shape, strides):
+        raise RuntimeError(f"{name}: out overlaps the input: elements refer to a single memory location")
+    if out.shape != shape:
+        if out.numel():
+            warnings.warn(
+                f"An output with one or more elements was resized since it had shape {list(out.shape)}, "
+                f"and {name} gives {list(shape)}. Resize it to zero elements to reuse it.",
+                stacklevel=2,
+            )
+        out.resize_(shape).as_strided_(shape, strides)
+
+
+def pool_into(
+    op: Op, input: Tensor, args: tuple[Any, ...], out: Tensor, indices: Tensor | None = None
+) -> None:
+    """Write an op's result into `out`, and its indices into `indices` if that is given."""
+    indexed = indices is not None
+    stock_args = op, input, args, indexed
+    try:
+        checked = geometry.check(op, input.shape, input.stride(), args, indexed)
+    except InvalidCall:
+        stock.forward(*stock_args)  # for stock's own error
+        raise
+    prepare(out, input.dtype, input, checked)
+    if indices is not None:
+        prepare(indices, torch.int64, input, checked)
+
+    if reason := obstacle(input):
+        result = routing.refuse(op, "forward", input, reason, stock.forward, stock_args)
+    else:
+        plan = plan_for(op, input, args, indexed, False)
+        direct = not obstacle(out) and not plan.final_strides and out.stride() == plan.target_strides
+        direct = direct and (torch.is_inference_mode_enabled() or not out.is_inference())
+        choice = routing.choose(plan)
+        result = routing.run(plan, choice, stock.forward, stock_args, input, target=out if direct else None)
+    if indices is not None:
+        result, found = result
+        indices.copy_(found)
+    if result is out:
+        torch.autograd.graph.increment_version(out)
+    else:
+        out.copy_(result)

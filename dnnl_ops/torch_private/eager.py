@@ -1,0 +1,64 @@
+"""What the way of an eager call needs from torch's private API."""
+
+import torch
+from torch.autograd import forward_ad
+
+# How torch.nn turns an int into one value for each axis.
+from torch.nn.modules.utils import _pair, _single, _triple
+
+REPEATERS = {1: _single, 2: _pair, 3: _triple}
+
+# No public call tells whether a tensor is plain bytes in host memory. Its dispatch keys do, in one look-up:
+# negated views, zero tensors, wrappers, and sparse, nested, named and quantized tensors all carry their own.
+_keys = torch._C._dispatch_keys
+_Key = torch._C.DispatchKey
+_IGNORED_KEYS = (
+    "ADInplaceOrView",
+    "AutogradCPU",
+    "AutogradPrivateUse1",
+    "AutocastCPU",
+    "AutocastPrivateUse1",
+)
+_obstacles: dict[int, str] = {}
+
+# Nor does any tell whether something is watching or transforming this thread's ops.
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_transforming = torch._C._are_functorch_transforms_active
+_tracing = torch._C._is_tracing
+_has_torch_function = torch.overrides.has_torch_function_unary
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def storage_obstacle(tensor: torch.Tensor) -> str:
+    """Why an engine cannot read this tensor through its pointer, or "" if it can."""
+    keys = _keys(tensor)
+    try:
+        return _obstacles[keys.raw_repr()]
+    except KeyError:
+        names = repr(keys).removeprefix("DispatchKeySet(").removesuffix(")").split(", ")
+        kinds = [name for name in names if name not in _IGNORED_KEYS]
+        plain = kinds in (["CPU"], ["PrivateUse1"]) and tensor.device.type in ("cpu", "dpcpp")
+        why = "" if plain else f"not a plain tensor in host memory ({', '.join(kinds)})"
+        return _obstacles.setdefault(keys.raw_repr(), why)
+
+
+def obstacle(tensor: torch.Tensor) -> str:
+    """Why a call on this tensor has to go through torch's dispatcher, or "" if it need not."""
+    if type(tensor) not in _PLAIN_TYPES:
+        return f"the input is a {type(tensor).__name__}"
+    if _has_torch_function(tensor) or _dispatch_modes():
+        return "a torch function or dispatch mode is active"
+    if _transforming() or forward_ad._current_level >= 0:
+        return "a torch.func transform or forward AD is active"
+    if _tracing():
+        return "torch.jit.trace is active"
+    return storage_obstacle(tensor)
+
+
+def saved_tensors_are_hooked() -> bool:
+    """Whether checkpointing or another hook will see what a Function saves. No public call says."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+# Reading a subclass's shape for the report must not show up as a call in its __torch_function__.
+unobserved = torch._C.DisableTorchFunction

@@ -1,0 +1,141 @@
+"""The geometry rule of each family: its arguments, checked and turned into windows along each axis.
+
+A rule takes the input's spatial sizes, then aten's arguments. Sizes may be symbolic.
+"""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import torch
+
+from dnnl_ops.torch_private.eager import REPEATERS
+
+INT32_LIMIT = 2**31
+
+
+class InvalidCall(RuntimeError):
+    """The arguments do not fit the op or the input. Routing hands such a call to stock, to raise its own."""
+
+
+class Axis(NamedTuple):
+    """Window `o` starts at `o * stride - padding`. With `kernel` 0, the windows are adaptive instead."""
+
+    input: int
+    output: int
+    kernel: int = 0
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+
+
+class Windows(NamedTuple):
+    args: tuple[Any, ...]  # aten's arguments, each at full length
+    axes: tuple[Axis, ...]
+    count_padding: bool = False
+    divisor: int = 0  # 0: each window's own size
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise InvalidCall(problem)
+
+
+def _integer(name: str, value: Any) -> Any:
+    if isinstance(value, torch.SymInt):
+        return value
+    if isinstance(value, torch.Tensor) and value.dim() == 0:
+        value = value.item()
+    require(isinstance(value, Integral) and not isinstance(value, bool), f"{name} must hold integers")
+    require(abs(int(value)) < INT32_LIMIT, f"{name} is too large")
+    return int(value)
+
+
+def _integers(name: str, values: Any, count: int) -> tuple[int, ...]:
+    require(isinstance(values, tuple | list) and len(values) == count, f"{name} must hold {count} integers")
+    return tuple(_integer(name, value) for value in values)
+
+
+def _per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
+    if isinstance(value, tuple | list) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, tuple | list):
+        value = _integer(name, value)
+    values = _integers(name, REPEATERS[rank](value), rank)
+    require(all(value >= least for value in values), f"{name} must be at least {least}")
+    return values
+
+
+def _sliding_axis(size: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool) -> Axis:
+    require(padding <= kernel // 2, "padding must be at most half of kernel_size")
+    last_start = size + 2 * padding - (kernel - 1) * dilation - 1
+    if ceil_mode:  # One more window may overhang, if it starts before the far padding.
+        last_start = torch.sym_min(last_start + stride - 1, size + padding - 1)
+    require(last_start >= 0, "the window is larger than the padded input")
+    return Axis(size, last_start // stride + 1, kernel, stride, padding, dilation)
+
+
+def maximum(
+    sizes: Sequence[int],
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: Any = False,
+) -> Windows:
+    rank = len(sizes)
+    require(isinstance(ceil_mode, bool), "ceil_mode must be a bool")
+    if stride is None or (isinstance(stride, tuple | list) and not stride):
+        stride = kernel_size
+    args = (
+        _per_axis("kernel_size", kernel_size, rank, 1),
+        _per_axis("stride", stride, rank, 1),
+        _per_axis("padding", padding, rank, 0),
+        _per_axis("dilation", dilation, rank, 1),
+    )
+    axes = tuple(map(_sliding_axis, sizes, *args, [ceil_mode] * rank))
+    return Windows((*args, ceil_mode), axes)
+
+
+def average(
+    sizes: Sequence[int],
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: Any = False,
+    count_include_pad: Any = True,
+    divisor_override: Any = None,
+) -> Windows:
+    sliding = maximum(sizes, kernel_size, stride, padding, 1, ceil_mode)
+    require(isinstance(count_include_pad, bool), "count_include_pad must be a bool")
+    if divisor_override is not None:
+        divisor_override = _integer("divisor_override", divisor_override)
+        require(divisor_override != 0, "divisor_override must not be zero")
+    if len(sizes) == 3:
+        require(
+            all(axis.input >= axis.kernel for axis in sliding.axes), "the window is larger than the input"
+        )
+    args = (*sliding.args[:3], ceil_mode, count_include_pad, divisor_override)
+    return Windows(args, sliding.axes, count_include_pad, divisor_override or 0)
+
+
+def adaptive(sizes: Sequence[int], output_size: Any) -> Windows:
+    rank = len(sizes)
+    if isinstance(output_size, tuple | list):
+        require(len(output_size) == rank, f"output_size must hold {rank} sizes")
+        if rank > 1:  # Stock's 1-D forms take no None.
+            output_size = [old if new is None else new for old, new in zip(sizes, output_size, strict=True)]
+    outputs = _per_axis("output_size", output_size, rank, 0)
+    return Windows((outputs,), tuple(map(Axis, sizes, outputs)))
+
+
+def reflection(sizes: Sequence[int], padding: Any) -> Windows:
+    if isinstance(padding, Integral):
+        padding = [padding] * 2 * len(sizes)
+    pads = _integers("padding", padding, 2 * len(sizes))
+    axes = []
+    for size, before, after in zip(sizes, pads[-2::-2], pads[::-2], strict=True):
+        require(before < size and after < size, "padding must be less than the side that it reflects")
+        require(before + size + after >= 0, "padding crops more than the whole side")
+        axes.append(Axis(size, before + size + after, kernel=1, padding=before))
+    return Windows((pads,), tuple(axes))
