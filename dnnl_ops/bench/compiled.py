@@ -1,0 +1,28 @@
+"""`torch.compile` for contestants."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from dnnl_ops.torch_private.bench import inductor_settings
+
+
+def compile_alone(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
+    """Compile `function` for one shape, sharing no compiled code with any other contestant."""
+
+    def call(*inputs: torch.Tensor) -> Any:
+        return function(*inputs)
+
+    # Dynamo keeps its results on the code object. A shared one would serve a frozen contestant with a plain
+    # one's graph, and run eagerly from the ninth case on.
+    own = types.FunctionType(call.__code__.replace(), call.__globals__, closure=call.__closure__)
+    return torch.compile(own, backend=backend, dynamic=False)
+
+
+def warmed(step: Callable[[], Any], *, freezing: bool = False) -> Callable[[], Any]:
+    """Run a step for the first time, which compiles it."""
+    with inductor_settings(freezing=freezing):
+        step()
+    return step

@@ -1,0 +1,161 @@
+"""What the benchmark prints: progress on standard error, tables on standard output."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from dnnl_ops.bench.results import (
+    BEST_PEER,
+    Goal,
+    Result,
+    Row,
+    allowed_excess,
+    groups,
+    roles,
+    summaries,
+)
+
+T = TypeVar("T")
+
+
+def progress(items: Sequence[T]) -> Iterator[T]:
+    """Name each item as its turn comes. Nothing is drawn meanwhile, which would disturb the timing."""
+    start, end = ("\r\x1b[K", "") if sys.stderr.isatty() else ("", "\n")
+    try:
+        for number, item in enumerate(items, 1):
+            print(f"{start}[{number}/{len(items)}] {item}", end=end, file=sys.stderr, flush=True)
+            yield item
+    finally:
+        print(start, end="", file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "us") if abs(seconds) < 1e-3 else (1e3, "ms") if abs(seconds) < 1 else (1, "s")
+    return f"{_digits(seconds * scale)} {unit}"
+
+
+def times(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{_digits(ratio)}x"
+
+
+def _digits(value: float) -> str:
+    return f"{value:.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
+
+
+def table(title: str, headers: list[str], lines: list[list[str]], text_columns: set[int]) -> None:
+    """Print cells as they are: never cut, wrapped or read as markup."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        grid.add_column(header, justify="left" if index in text_columns else "right")
+    for line in lines:
+        grid.add_row(*line)
+    print(f"\n{title}")
+    Console(width=10_000, markup=False, emoji=False, highlight=False).print(grid)
+
+
+def show_system(system: dict[str, str]) -> None:
+    width = max(map(len, system))
+    for key, value in system.items():
+        print(f"{key:{width}}  {value}", flush=True)
+
+
+def _time(result: Result) -> str:
+    if result.timing is None:
+        return "FAILED" if result.wrong else "n/a"
+    return f"{duration(result.timing.seconds)} {f'±{result.timing.spread:.0%}':>4}"
+
+
+def show_cases(rows: list[Row]) -> None:
+    """A table for each layout and direction, with a line for each case and a column for each contestant."""
+    for (layout, direction), group in groups(rows).items():
+        contestants = roles(group)
+        headers, cells = ["case"], [[row.name for row in group]]
+        for name, role in contestants.items():
+            headers.append(name)
+            cells.append([_time(row.results[name]) for row in group])
+            if role != "ours":
+                continue
+            headers += ["speed-up", "engine"]
+            cells.append([times(row.speedup(name)) for row in group])
+            cells.append([row.results[name].engine or "-" for row in group])
+            if "peer" in contestants.values():
+                headers.append("over best peer")
+                cells.append([times(row.speedup(name, BEST_PEER)) for row in group])
+        text = {index for index, header in enumerate(headers) if header in ("case", "engine")}
+        title = f"{layout}, {direction}: median time, spread, and speed-up over stock"
+        table(title, headers, [list(line) for line in zip(*cells, strict=True)], text)
+    show_notes(rows)
+    show_summaries(rows)
+
+
+def show_models(rows: list[Row]) -> None:
+    """A line for each model and contestant, as there are few of the former and many of the latter."""
+    lines = [
+        [row.name, name, _time(result), times(row.speedup(name)), result.engine or ""]
+        for row in rows
+        for name, result in row.results.items()
+    ]
+    headers = ["model", "contestant", "time", "speed-up", "engine"]
+    table("Whole models: median time, spread, and speed-up over stock", headers, lines, {0, 1, 4})
+    show_notes(rows)
+
+
+def show_goals(goals: list[Goal]) -> None:
+    def figure(goal: Goal, value: float | None) -> str:
+        if value is None or goal.unit == "ratio":
+            return times(value)
+        return duration(value) if goal.unit == "seconds" else f"{_digits(value / 2**20)} MiB"
+
+    verdicts = {True: "met", False: "MISSED", None: "n/a"}
+    lines = [
+        [
+            goal.name,
+            figure(goal, goal.measured),
+            f"{goal.bound} {figure(goal, goal.target)}",
+            verdicts[goal.met],
+            goal.note,
+        ]
+        for goal in goals
+    ]
+    if lines:
+        table("Targets", ["what", "measured", "target", "", "note"], lines, {0, 2, 3, 4})
+
+
+def show_notes(rows: list[Row]) -> None:
+    """Why a contestant has no time, or why ours went to stock."""
+    cases: dict[tuple[str, str], dict[str, None]] = {}
+    for row in rows:
+        for name, result in row.results.items():
+            if result.note:
+                cases.setdefault((name, result.note), {})[row.name] = None
+    if cases:
+        print("\nNotes")
+    everything = {row.name for row in rows}
+    for (name, note), names in cases.items():
+        where = "every case" if len(names) > 1 and names.keys() == everything else ", ".join(names)
+        print(f"  {name}: {note} [{where}]")
+
+
+def show_summaries(rows: list[Row]) -> None:
+    lines = [
+        [
+            *key,
+            f"{summary.contestant} over {summary.over}",
+            f"{summary.cases} of {len(group)}",
+            times(summary.geometric_mean),
+            times(summary.worst),
+            summary.worst_case,
+        ]
+        for key, group in groups(rows).items()
+        for summary in summaries(group)
+    ]
+    headers = ["layout", "direction", "speed-up of", "cases", "geometric mean", "worst", "worst case"]
+    table("Summary", headers, lines, {0, 1, 2, 6})
+    for name in (name for name, role in roles(rows).items() if role == "ours"):
+        slow = [row for row in rows if (row.excess(name) or 0) > allowed_excess(row.direction)]
+        listed = ", ".join(f"{row.name} ({row.layout})" for row in slow) or "none"
+        print(f"\nCases where {name} takes longer than stock + 5% + 5 us (15 us with backward): {listed}")

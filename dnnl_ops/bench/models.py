@@ -1,0 +1,148 @@
+"""The contestants of `--models`, and their targets."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+import dnnl_ops
+from dnnl_ops.bench import BenchError
+from dnnl_ops.bench.case import CHANNELS_LAST, FORWARD, NCHW, TRAINING, Outcome, Tensors, memory_format_of
+from dnnl_ops.bench.check import check_model
+from dnnl_ops.bench.compiled import compile_alone, warmed
+from dnnl_ops.bench.contest import CannotRun, Entrant, first_line, hold
+from dnnl_ops.bench.networks import NETWORKS, Network
+from dnnl_ops.bench.peers import ipex
+from dnnl_ops.bench.pooling import named_by_engine, patched
+from dnnl_ops.bench.results import STOCK, Goal, Role, Row, mean_goal
+from dnnl_ops.bench.timing import THOROUGH, Contestant
+from dnnl_ops.versions import require_torch
+
+PACKAGES = (*dict.fromkeys(network.package for network in NETWORKS), ipex.PACKAGE)
+
+CLASSIFIERS = ("resnet18", "squeezenet1_1", "googlenet")
+# The speed-up that a contestant should have over another, by model.
+TARGETS = {
+    ("patched", STOCK): {
+        "resnet18": 1,
+        "squeezenet1_1": 1.5,
+        "googlenet": 1.5,
+        "s3d": 1.3,
+        "cldice": 3,
+        "nms2d": 8,
+    },
+    ("optimize", "inductor-frozen"): dict.fromkeys(CLASSIFIERS, 1 / 1.05),
+    ("dnnl", "inductor"): dict.fromkeys(CLASSIFIERS, 1 / 1.05) | {"cldice": 3, "nms2d": 3},
+    ("dnnl-frozen", "inductor-frozen"): dict.fromkeys(CLASSIFIERS, 1 / 1.05),
+}
+
+
+class Built(NamedTuple):
+    network: Network
+    module: torch.nn.Module
+    tensors: Tensors
+
+
+Entry = tuple[Role, Callable[[Built], Contestant]]
+
+
+def _eager(module: torch.nn.Module, tensors: Tensors) -> Contestant:
+    return Contestant(tensors.step(module), tensors.grad_mode)
+
+
+def _stock(built: Built) -> Contestant:
+    return _eager(built.module, built.tensors)
+
+
+def _channels_last(built: Built) -> Contestant:
+    input, gradient = built.tensors
+    memory_format = memory_format_of(CHANNELS_LAST, input.dim())
+    module = copy.deepcopy(built.module).to(memory_format=memory_format)  # type: ignore[call-overload]
+    return _eager(module, Tensors(input.contiguous(memory_format=memory_format), gradient))
+
+
+def _patched(built: Built, engine: str | None) -> Contestant:
+    @contextmanager
+    def context() -> Iterator[None]:
+        with built.tensors.grad_mode(), patched(engine):
+            yield
+
+    return Contestant(built.tensors.step(built.module), context)
+
+
+def _on_device(built: Built, device: str) -> Contestant:
+    return _eager(copy.deepcopy(built.module).to(device), built.tensors.map(lambda tensor: tensor.to(device)))
+
+
+def _optimized(built: Built) -> Contestant:
+    if built.tensors.output_gradient is not None:
+        raise CannotRun("for inference only")
+    _require_new_torch("optimize")
+    return _eager(dnnl_ops.optimize(built.module), built.tensors)
+
+
+def _compiled(built: Built, backend: str, freezing: bool) -> Contestant:
+    if freezing and not list(built.module.parameters()):
+        raise CannotRun("no weights to freeze")
+    if backend == "dnnl":
+        _require_new_torch("the dnnl backend")
+    with built.tensors.grad_mode():
+        step = built.tensors.step(compile_alone(copy.deepcopy(built.module), backend))
+        return Contestant(warmed(step, freezing=freezing), built.tensors.grad_mode)
+
+
+def _require_new_torch(feature: str) -> None:
+    try:
+        require_torch(feature)
+    except RuntimeError as error:
+        raise CannotRun(str(error)) from None
+
+
+def _ipex(built: Built, name: str) -> Contestant:
+    return ipex.prepare(name, built.network.build)
+
+
+def lineup(engines: list[str], device: str) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {STOCK: ("stock", _stock), CHANNELS_LAST: ("peer", _channels_last)}
+    for name, engine in named_by_engine("patched", engines).items():
+        entries[name] = ("ours", partial(_patched, engine=engine))
+    if device != "cpu":
+        entries[device] = ("ours", partial(_on_device, device=device))
+    entries["optimize"] = ("ours", _optimized)
+    for suffix, freezing in (("", False), ("-frozen", True)):
+        entries[f"inductor{suffix}"] = ("peer", partial(_compiled, backend="inductor", freezing=freezing))
+        entries[f"dnnl{suffix}"] = ("ours", partial(_compiled, backend="dnnl", freezing=freezing))
+    return entries | {name: ("peer", partial(_ipex, name=name)) for name in ipex.contestants()}
+
+
+def measure(network: Network, entries: Mapping[str, Entry]) -> Row:
+    try:
+        built = Built(network, *network.build())
+    except Exception as error:  # A package built for another torch fails in many ways.
+        raise BenchError(f"{network.package} cannot build {network.title}: {first_line(error)}") from None
+    expected = Outcome.of(_stock(built).result())
+
+    def check(result: Any) -> None:
+        check_model(Outcome.of(result), expected)
+
+    entrants = {name: Entrant(role, partial(make, built), check) for name, (role, make) in entries.items()}
+    direction = FORWARD if built.tensors.output_gradient is None else TRAINING
+    details = {"model": network.title, "shape": list(built.tensors.input.shape)}
+    return Row(network.name, NCHW, direction, hold(entrants, THOROUGH), details)
+
+
+def goals(rows: list[Row]) -> list[Goal]:
+    """The targets that these rows have the figures for."""
+    found = [
+        Goal(f"{row.name}: {contestant} over {over}", speedup, "at least", by_model[row.name])
+        for (contestant, over), by_model in TARGETS.items()
+        for row in rows
+        if row.name in by_model and (speedup := row.speedup(contestant, over))
+    ]
+    optimized = [row for row in rows if row.name in CLASSIFIERS and row.speedup("optimize")]
+    if len(optimized) == len(CLASSIFIERS):
+        found.append(mean_goal("2-D classifiers: optimize over stock", optimized, "optimize", STOCK, 2))
+    return found

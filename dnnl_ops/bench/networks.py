@@ -1,0 +1,94 @@
+"""The whole workloads of `--models`. Weights are random and seeded, so nothing is downloaded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from dnnl_ops.bench.case import Tensors
+
+IMAGE = (1, 3, 224, 224)
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    title: str
+    package: str
+    make: Callable[[], tuple[torch.nn.Module, Tensors]]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def installed(self) -> bool:
+        return find_spec(self.package) is not None
+
+    def build(self) -> tuple[torch.nn.Module, Tensors]:
+        """The module in eval mode and its tensors, the same on every call."""
+        torch.manual_seed(0)
+        module, tensors = self.make()
+        return module.eval(), tensors
+
+
+def _classifier(name: str, shape: tuple[int, ...], **options: Any) -> tuple[torch.nn.Module, Tensors]:
+    import torchvision
+
+    module, input = torchvision.models.get_model(name, **options), torch.randn(shape)
+    # With batch norm's initial statistics, the signal dies out and any pooling would give the same output.
+    with torch.no_grad():
+        torch.optim.swa_utils.update_bn([input], module)
+    return module, Tensors(input)
+
+
+class _ClDice(torch.nn.Module):
+    target: torch.Tensor
+
+    def __init__(self, target: torch.Tensor) -> None:
+        from monai.losses import SoftclDiceLoss
+
+        super().__init__()
+        self.loss = SoftclDiceLoss()
+        self.register_buffer("target", target)
+
+    def forward(self, prediction: torch.Tensor) -> torch.Tensor:
+        return self.loss(prediction, self.target)
+
+
+def _cldice() -> tuple[torch.nn.Module, Tensors]:
+    shape = (1, 2, 64, 64, 64)
+    return _ClDice((torch.rand(shape) < 0.5).float()), Tensors(torch.rand(shape), torch.ones(()))
+
+
+class _Nms(torch.nn.Module):
+    def __init__(self) -> None:
+        from kornia.geometry.subpix import nms2d
+
+        super().__init__()
+        self.nms2d = nms2d
+
+    def forward(self, response: torch.Tensor) -> torch.Tensor:
+        # kornia compares neighbours one by one in windows up to 7, and pools in larger ones.
+        return self.nms2d(response, (9, 9))
+
+
+def _nms() -> tuple[torch.nn.Module, Tensors]:
+    return _Nms(), Tensors(torch.rand(1, 1, 480, 640))
+
+
+NETWORKS = [
+    Network("resnet18", "ResNet-18", "torchvision", partial(_classifier, "resnet18", IMAGE)),
+    Network("squeezenet1_1", "SqueezeNet 1.1", "torchvision", partial(_classifier, "squeezenet1_1", IMAGE)),
+    Network(
+        "googlenet",
+        "GoogLeNet",
+        "torchvision",
+        partial(_classifier, "googlenet", IMAGE, aux_logits=False, init_weights=False),
+    ),
+    Network("s3d", "S3D", "torchvision", partial(_classifier, "s3d", (1, 3, 16, 224, 224))),
+    Network("cldice", "MONAI soft clDice loss", "monai", _cldice),
+    Network("nms2d", "kornia nms2d", "kornia", _nms),
+]

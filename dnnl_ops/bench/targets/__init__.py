@@ -1,0 +1,17 @@
+"""`--targets`: the speed targets that a run over the built-in workloads does not show."""
+
+from collections.abc import Callable
+
+from dnnl_ops.bench.results import Findings
+from dnnl_ops.bench.targets import growth, latency, variants
+
+GROUPS: dict[str, Callable[[], Findings]] = {
+    "16-bit": variants.sixteen_bit,
+    "window": growth.window,
+    "same-size": variants.same_size,
+    "tiny": latency.tiny,
+    "first-call": latency.first_call,
+    "threads": growth.threads,
+    "scaling": growth.scaling,
+    "aten": variants.aten_level,
+}

@@ -1,0 +1,69 @@
+"""Targets on built-in workloads run another way: in 16 bits, without shortcuts, or through aten."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+import dnnl_ops
+from dnnl_ops.bench import pooling, workloads
+from dnnl_ops.bench.case import LAYOUTS, NCHW, Case, Tensors, cases_of
+from dnnl_ops.bench.contest import hold
+from dnnl_ops.bench.pooling import OURS
+from dnnl_ops.bench.results import STOCK, Findings, Goal, Row, mean_goal
+from dnnl_ops.bench.timing import THOROUGH, Contestant
+from dnnl_ops.engines import simd
+from dnnl_ops.versions import require_torch
+
+HALVES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def sixteen_bit() -> Findings:
+    def measure(case: Case) -> Row:
+        dtypes = {"float32": torch.float32} | HALVES
+        entrants = {name: pooling.our_entrant(replace(case, dtype=dtype)) for name, dtype in dtypes.items()}
+        return pooling.row_of(case, hold(entrants))
+
+    rows = [measure(case) for case in cases_of(workloads.load())]
+    return rows, [
+        mean_goal(
+            f"{name} over our float32, {layout}", [r for r in rows if r.layout == layout], name, "float32", 1
+        )
+        for layout in LAYOUTS
+        for name in HALVES
+    ]
+
+
+def same_size() -> Findings:
+    def copy(_: Case, tensors: Tensors) -> Contestant:
+        return Contestant(tensors.input.clone)
+
+    def general(case: Case, tensors: Tensors) -> Contestant:
+        size = case.workload.output_shape[-2:]
+        return Contestant(partial(simd.pool_without_shortcuts, tensors.input, size))
+
+    entries = pooling.lineup([], "cpu") | {"copy": ("floor", copy), "general kernel": ("ours", general)}
+    unchanged = [w for w in workloads.load() if w.op == "adaptive_avg_pool2d" and w.shape == w.output_shape]
+    rows = [pooling.measure(Case(workload), entries, THOROUGH) for workload in unchanged]
+    # A copy cannot be beaten by copying, so its target has the margin of "no slower than stock".
+    comparisons = [(OURS, "copy", 1 / 1.05), ("general kernel", STOCK, 6)]
+    return rows, [
+        Goal(f"{row.name}: {name} over {over}", row.speedup(name, over), "at least", target)
+        for row in rows
+        for name, over, target in comparisons
+    ]
+
+
+def aten_level() -> Findings:
+    def ours(case: Case, tensors: Tensors) -> Contestant:
+        return Contestant(tensors.step(case.workload), partial(dnnl_ops.patch, level="aten"))
+
+    title, target = 'patch(level="aten") over stock, nchw max and average', 8
+    try:
+        require_torch('patch(level="aten")')
+    except RuntimeError as error:
+        return [], [Goal(title, None, "at least", target, note=str(error))]
+    windowed = [workload for workload in workloads.load() if workload.family in ("max_pool", "avg_pool")]
+    entries: dict[str, pooling.Entry] = {STOCK: ("stock", pooling.stock), "aten": ("ours", ours)}
+    rows = [pooling.measure(case, entries) for case in cases_of(windowed, (NCHW,))]
+    return rows, [mean_goal(title, rows, "aten", STOCK, target)]
