@@ -1,0 +1,91 @@
+"""The start-up hook of `dnnl-ops run`, which puts this directory first on PYTHONPATH.
+
+It waits for the program to import torch, since programs set OMP_NUM_THREADS and the like before they do.
+The program's child processes inherit the hook, so workers are patched too.
+"""
+
+import atexit
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
+from types import ModuleType
+from typing import Any
+
+
+class Hook:
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.request = request
+        self.pid = os.getpid()
+        self.recording: Any = None
+        self.report: Any = None
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        # dnnl_ops too: were one of its modules the first to import torch, we would find it half loaded.
+        if name not in ("torch", "dnnl_ops"):
+            return None
+        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, specs), None)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_then_start(module: ModuleType) -> None:
+                execute(module)
+                if self in sys.meta_path:
+                    sys.meta_path.remove(self)
+                    self.start()
+
+            spec.loader.exec_module = execute_then_start  # type: ignore[method-assign]
+        return spec
+
+    def start(self) -> None:
+        import dnnl_ops
+
+        dnnl_ops.patch()
+        with suppress(RuntimeError):  # An older torch has the first level only.
+            dnnl_ops.patch(level="aten")
+        if self.request["dpcpp"]:
+            try:
+                dnnl_ops.device()
+            except (RuntimeError, OSError) as error:
+                sys.exit(f"dnnl-ops: {error}")
+        if self.request["report"]:
+            self.recording = dnnl_ops.record()  # held, so that it stays open
+            self.report = self.recording.__enter__()
+
+    def print_report(self) -> None:
+        rows = self.report.rows if self.report else []
+        is_child = self.pid != self.request["pid"]
+        if os.getpid() != self.pid or (is_child and not rows):
+            return
+        calls = sum(row.calls for row in rows)
+        accelerated = sum(row.calls for row in rows if row.engine != "stock")
+        where = f" in child process {self.pid}" if is_child else ""
+        summary = f"dnnl-ops: {accelerated} of {calls} pooling and padding calls{where} were accelerated.\n"
+        with suppress(OSError, ValueError):  # Its reader may have gone, or the program closed it.
+            sys.stdout.flush()
+        sys.stderr.write(f"\n{self.report}\n{summary}" if rows else summary)
+
+
+def run_the_hook_that_this_one_hides() -> None:
+    spec = PathFinder.find_spec("sitecustomize")
+    if spec and spec.loader:
+        spec.loader.exec_module(module_from_spec(spec))
+
+
+def install() -> None:
+    sys.path.remove(os.path.dirname(__file__))
+    request = json.loads(os.environ.get("_DNNL_OPS_RUN", "{}"))
+    if request.get("prefix") == sys.prefix:  # A child may be another Python, without dnnl-ops.
+        hook = Hook(request)
+        sys.meta_path.insert(0, hook)
+        if request["report"]:
+            atexit.register(hook.print_report)
+    run_the_hook_that_this_one_hides()
+
+
+if __name__ == "sitecustomize":
+    install()

@@ -1,0 +1,45 @@
+"""What the dpcpp device needs of torch's private API."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
+
+import torch
+
+# Each is asked "is there an accelerator?", and would name the plugin's device. torch.accelerator,
+# init_process_group() and DataParallel would then treat a CPU program as a GPU program.
+_ACCELERATOR_LOOKUPS = (
+    ("torch._C", "_accelerator_getAccelerator"),
+    ("torch._C", "_get_accelerator"),
+    ("torch.nn.parallel.data_parallel", "_get_available_device_type"),
+)
+
+
+def backend_name() -> str | None:
+    """The name that a plugin has given PrivateUse1. torch has a setter for it, but no public getter."""
+    name = torch._C._get_privateuse1_backend_name()
+    return None if name == "privateuseone" else name
+
+
+def register_module(name: str, module: ModuleType) -> None:
+    """Make `module` torch.<name>, in the way that torch's manual gives for plugins."""
+    # torch.manual_seed warns about a device module that lacks this.
+    module._is_in_bad_fork = lambda: False  # type: ignore[attr-defined]
+    torch._register_device_module(name, module)
+
+
+@contextmanager
+def accelerator_unchanged() -> Iterator[None]:
+    """After the block, torch's accelerator look-ups still give the answers that they gave before it."""
+    answers = [(home, name, getattr(import_module(home), name)()) for home, name in _ACCELERATOR_LOOKUPS]
+    yield
+    for home, name, answer in answers:
+        setattr(import_module(home), name, lambda answer=answer: answer)
+
+
+def keep_cpu_optimizer_defaults(name: str) -> None:
+    """Optimizers default to foreach kernels on a plugin's device, which on CPU are slower than their loops."""
+    for home in map(import_module, ("torch.optim.optimizer", "torch.optim.swa_utils")):
+        others = [kind for kind in home._get_foreach_kernels_supported_devices() if kind != name]
+        home._get_foreach_kernels_supported_devices = others.copy  # type: ignore[attr-defined]
