@@ -1,0 +1,1 @@
+"""Whole graphs: the "dnnl" compile backend, compiling on dpcpp, and `optimize`."""
