@@ -25,8 +25,8 @@ class Outcome(NamedTuple):
     @classmethod
     def of(cls, result: Any) -> "Outcome":
         """Name the parts of what a step returned, and bring them to the CPU."""
-        parts = result if isinstance(result, tuple) else (result,)
-        return cls(*(None if part is None else part.detach().cpu() for part in parts))
+        values, *others = result if isinstance(result, tuple) else (result,)
+        return cls(values.detach().cpu(), *(None if part is None else part.cpu() for part in others))
 
 
 class Tensors(NamedTuple):
@@ -63,7 +63,7 @@ class Case:
     dtype: torch.dtype = torch.float32
 
     def __str__(self) -> str:
-        return f"{self.workload.name}, {self.layout}"
+        return f"{self.workload.name} ({self.layout})"
 
     @property
     def bytes_needed(self) -> int:

@@ -1,5 +1,7 @@
 """The command line of `dnnl-ops bench`."""
 
+import io
+import sys
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +9,8 @@ from typing import Annotated
 import typer
 
 from dnnl_ops.bench import BenchError
+from dnnl_ops.bench.interrupt import ending_on_ctrl_c
 from dnnl_ops.bench.settings import Settings
-
-INTERRUPTED = 130
 
 
 class Device(str, Enum):
@@ -92,13 +93,13 @@ def bench(
         targets=targets,
         contestants=contestants or [],
     )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's characters.
     try:
-        from dnnl_ops.bench.run import run  # Slow to import, and `--help` has no use for it.
+        with ending_on_ctrl_c():
+            from dnnl_ops.bench.run import run  # Slow to import, and `--help` has no use for it.
 
-        run(settings, json, plot)
+            run(settings, json, plot)
     except BenchError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
-    except KeyboardInterrupt:
-        typer.echo("\nInterrupted.", err=True)
-        raise typer.Exit(INTERRUPTED) from None

@@ -1,16 +1,23 @@
 """`torch.compile` for contestants."""
 
+import os
+import shutil
 import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from dnnl_ops.torch_private.bench import inductor_settings
+from dnnl_ops.bench.contest import CannotRun
+from dnnl_ops.torch_private.bench import inductor_settings, keep_compile_workers_off
 
 
 def compile_alone(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
     """Compile `function` for one shape, sharing no compiled code with any other contestant."""
+    compiler = os.environ.get("CXX", "g++")  # Inductor's own choice.
+    if shutil.which(compiler) is None:
+        raise CannotRun(f"needs a C++ compiler, and {compiler} was not found")
+    keep_compile_workers_off()
 
     def call(*inputs: torch.Tensor) -> Any:
         return function(*inputs)

@@ -157,5 +157,5 @@ def show_summaries(rows: list[Row]) -> None:
     table("Summary", headers, lines, {0, 1, 2, 6})
     for name in (name for name, role in roles(rows).items() if role == "ours"):
         slow = [row for row in rows if (row.excess(name) or 0) > allowed_excess(row.direction)]
-        listed = ", ".join(f"{row.name} ({row.layout})" for row in slow) or "none"
+        listed = ", ".join(map(str, slow)) or "none"
         print(f"\nCases where {name} takes longer than stock + 5% + 5 us (15 us with backward): {listed}")

@@ -47,7 +47,12 @@ def floor(case: Case, tensors: Tensors) -> Contestant:
     if gradient is None:
         return Contestant(partial(simd.floor, input, output))
     input_gradient = torch.empty_like(input)
-    return Contestant(lambda: (simd.floor(input, output), simd.floor(gradient, input_gradient)))
+
+    def forward_and_backward() -> None:
+        simd.floor(input, output)
+        simd.floor(gradient, input_gradient)
+
+    return Contestant(forward_and_backward)
 
 
 def named_by_engine(name: str, engines: list[str]) -> dict[str, str | None]:

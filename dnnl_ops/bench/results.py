@@ -35,6 +35,13 @@ class Row:
     results: dict[str, Result]
     details: dict[str, Any] = field(default_factory=dict)
 
+    def __str__(self) -> str:
+        return f"{self.name} ({self.layout})"
+
+    @property
+    def failed(self) -> bool:
+        return any(result.wrong for result in self.results.values())
+
     def seconds(self, contestant: str) -> float | None:
         """A contestant's median time. `BEST_PEER` is the fastest of stock and the peers."""
         if contestant == BEST_PEER:

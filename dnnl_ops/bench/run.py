@@ -56,33 +56,32 @@ def run(settings: Settings, json_file: Path | None, plot_file: Path | None) -> N
     display.show_system(system | versions | {"device": settings.device, "dtype": settings.dtype})
     rows, goals = plan.carry_out()
     display.show_goals(goals)
-    if failures := [
-        f"{row.name} ({row.layout})" for row in rows if any(r.wrong for r in row.results.values())
-    ]:
-        raise BenchError(
-            f"dnnl-ops did not give stock's answer on {', '.join(failures)}; no file was written"
-        )
+    if failed := ", ".join(str(row) for row in rows if row.failed):
+        raise BenchError(f"dnnl-ops did not give stock's answer on {failed}")
 
+    # Both are made before either is written, so that a failure changes neither.
     files = {}
     if json_file:
-        head = {
-            "cpu": system["cpu"],
-            "versions": {name: system[name] for name in ("dnnl-ops", "torch", "python")} | versions,
-            "system": system,
-            "settings": asdict(settings)
-            | {
-                "threads": torch.get_num_threads(),
-                "workloads": settings.workloads and str(settings.workloads),
-            },
-        }
-        files[json_file] = saving.document(head, rows, goals)
+        files[json_file] = saving.document(_head(settings, system, versions), rows, goals)
     if plot_file:
-        title = (
-            f"{system['cpu']}, {torch.get_num_threads()} threads, torch {torch.__version__}, {settings.dtype}"
-        )
+        title = "{cpu}, threads: {threads}, torch {torch}, {dtype}".format(**system, dtype=settings.dtype)
         files[plot_file] = plot.draw(rows, title, plot_file.suffix)
     for path, data in files.items():
         saving.write(path, data)
+
+
+def _head(settings: Settings, system: dict[str, str], versions: dict[str, str]) -> dict[str, object]:
+    """What the results file says about the machine and the run."""
+    resolved = {
+        "threads": torch.get_num_threads(),
+        "workloads": settings.workloads and str(settings.workloads),
+    }
+    return {
+        "cpu": system["cpu"],
+        "versions": {name: system[name] for name in ("dnnl-ops", "torch", "python")} | versions,
+        "system": system,
+        "settings": asdict(settings) | resolved,
+    }
 
 
 def _require_outputs(settings: Settings, json_file: Path | None, plot_file: Path | None) -> None:

@@ -1,6 +1,7 @@
 """Time several ways of doing one thing, in turns, so that a change in the machine's load meets them all."""
 
 import gc
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -89,14 +90,15 @@ def race(contestants: dict[str, Contestant], effort: Effort = QUICK) -> dict[str
     try:
         estimates = {name: contestant.sample(1) for name, contestant in contestants.items()}
         for turn in range(effort.rounds):
-            for name, contestant in contestants.items():
+            # A new order each round, so that nobody always inherits the same contestant's caches.
+            for name in random.Random(turn).sample(list(contestants), len(contestants)):
                 if turn >= MIN_ROUNDS and sum(samples[name]) > effort.seconds:
                     continue
                 fastest = min([estimates[name], *samples[name]])
                 calls = max(1, round(SAMPLE_SECONDS / fastest))
                 # Brings back the caches and threads that the contestant before has taken.
                 warm_up = (calls + 1) // 2 if fastest < 4 * SAMPLE_SECONDS else 0
-                samples[name].append(contestant.sample(calls, warm_up))
+                samples[name].append(contestants[name].sample(calls, warm_up))
     finally:
         if collecting:
             gc.enable()

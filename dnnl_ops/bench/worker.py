@@ -84,10 +84,10 @@ def _sample(name: str, calls: int, warm_up: int) -> float:
 
 
 def serve() -> None:
-    """The worker's main loop. It ends when the parent does."""
+    """The worker's main loop. When the parent ends, the end of its requests stops it with EOFError."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not mix with the replies.
-    while sys.stdin.buffer.peek(1):
+    while True:
         function, args = pickle.load(sys.stdin.buffer)
         try:
             reply = pickle.dumps((function(*args), None))

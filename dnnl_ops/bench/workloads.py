@@ -107,11 +107,25 @@ def _read_json(path: Path) -> object:
     if len(data) > MAX_FILE_BYTES:
         raise BenchError(f"{path}: a workload file may hold at most {MAX_FILE_BYTES // 2**20} MiB")
     try:
-        return json.loads(data, object_pairs_hook=_without_repeats)
+        return json.loads(data, object_pairs_hook=_without_repeats, parse_float=_number)
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise BenchError(f"{path}: the file is empty") from None
+        raise BenchError(
+            f"{path}: not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}, "
+            f"which reads {error.doc[error.pos : error.pos + 30]!r}. "
+            "JSON has straight double quotes, no comments, and no comma after the last item."
+        ) from None
     except UnicodeDecodeError as error:
         raise BenchError(f"{path}: unknown text encoding; save the file as UTF-8 ({error})") from None
     except (ValueError, RecursionError) as error:
         raise BenchError(f"{path}: not valid JSON: {error}") from None
+
+
+def _number(text: str) -> float:
+    """Some tools save 3 as 3.0."""
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -142,7 +156,7 @@ def _parse(entry: object) -> Workload:
     if not isinstance(kwargs, dict):
         raise ValueError(f'"kwargs" must be an object, not {kwargs!r}')
     if op == "pad" and kwargs.get("mode") != "reflect":
-        raise ValueError('pad needs "mode": "reflect"')
+        raise ValueError(f'pad needs "mode": "reflect", not {kwargs.get("mode")!r}')
     for key, value in kwargs.items():
         items = value if isinstance(value, list) else [value]
         if key != "mode" and not all(item is None or isinstance(item, int) for item in items):

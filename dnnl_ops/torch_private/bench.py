@@ -1,5 +1,6 @@
 """torch's private names that the benchmark needs."""
 
+import os
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -7,9 +8,13 @@ from typing import Any
 def inductor_settings(*, freezing: bool) -> AbstractContextManager[Any]:
     """Inductor's settings while a contestant compiles, for any backend that ends in Inductor.
 
-    Freezing has no public switch that Dynamo sees too, as it must to treat weights as constants. With more
-    than one compile thread, Inductor may start worker processes, which would run beside the timing.
+    Freezing has no public switch that Dynamo sees too, as it must to treat weights as constants.
     """
     from torch._inductor import config
 
-    return config.patch(freezing=freezing, compile_threads=1)
+    return config.patch(freezing=freezing)
+
+
+def keep_compile_workers_off() -> None:
+    """Inductor starts worker processes if it finds Triton, and they would run beside the timing."""
+    os.environ.setdefault("TORCH_WARM_POOL", "0")

@@ -18,6 +18,8 @@ from dnnl_ops.bench.workloads import Workload
 from dnnl_ops.engines import simd
 
 KINDS = ("max_pool2d", "avg_pool2d")
+WINDOW_IMAGE = (1, 1, 1024, 1024)
+THREADS_IMAGE = (1, 1, 2048, 2048)
 SCRATCH_BYTES = 4 * 2**20
 
 
@@ -42,7 +44,7 @@ def _checked_on_a_strip(case: Case) -> Entrant:
 def window() -> Findings:
     rows = []
     for op in KINDS:
-        cases = {f"window {kernel}": _pool(op, (1, 1, 1024, 1024), kernel) for kernel in (7, 63)}
+        cases = {f"window {kernel}": _pool(op, WINDOW_IMAGE, kernel) for kernel in (7, 63)}
         results = hold({name: _checked_on_a_strip(case) for name, case in cases.items()}, THOROUGH)
         rows.append(pooling.row_of(cases["window 7"], results))
     title = "time at window 63 over window 7"
@@ -66,7 +68,7 @@ def threads() -> Findings:
 
     rows = []
     for op in KINDS:
-        case = _pool(op, (1, 1, 2048, 2048), 9)
+        case = _pool(op, THREADS_IMAGE, 9)
         entrant = _checked_on_a_strip(case)
         rows.append(
             pooling.row_of(case, hold({"1 thread": on(1, entrant), "2 threads": on(2, entrant)}, THOROUGH))

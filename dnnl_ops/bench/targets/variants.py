@@ -42,7 +42,8 @@ def same_size() -> Findings:
         size = case.workload.output_shape[-2:]
         return Contestant(partial(simd.pool_without_shortcuts, tensors.input, size))
 
-    entries = pooling.lineup([], "cpu") | {"copy": ("floor", copy), "general kernel": ("ours", general)}
+    entries = pooling.lineup([], "cpu")
+    entries |= {"copy": ("floor", copy), "general kernel": ("ours", general)}
     unchanged = [w for w in workloads.load() if w.op == "adaptive_avg_pool2d" and w.shape == w.output_shape]
     rows = [pooling.measure(Case(workload), entries, THOROUGH) for workload in unchanged]
     # A copy cannot be beaten by copying, so its target has the margin of "no slower than stock".

@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import dnnl_ops
+from dnnl_ops.bench import models, networks
+from dnnl_ops.bench.case import Tensors
+from dnnl_ops.bench.compiled import compile_alone
+from dnnl_ops.bench.networks import Network
+from dnnl_ops.bench.timing import Effort
+
+
+def small_classifier():
+    layers = (nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(3, 2))
+    return nn.Sequential(*layers), Tensors(torch.randn(1, 3, 64, 64))
+
+
+def small_loss():
+    return nn.MaxPool3d(3, 1, 1), Tensors(torch.randn(1, 2, 8, 16, 16), torch.randn(1, 2, 8, 16, 16))
+
+
+@pytest.fixture
+def small_networks(monkeypatch):
+    small = [
+        Network("googlenet", "Small", "torch", small_classifier),
+        Network("cldice", "Loss", "torch", small_loss),
+    ]
+    monkeypatch.setattr(networks, "NETWORKS", small)
+    monkeypatch.setattr(models, "THOROUGH", Effort(3, 0))
+    return small
+
+
+def test_times_the_eager_contestants_beside_their_targets(small_networks, measured, dpcpp):
+    chosen = [f"--contestant={name}" for name in ("channels_last", "patched", "dpcpp", "optimize")]
+    results, printed = measured("--models", "--device", "dpcpp", *chosen)
+    classifier, loss = (case["results"] for case in results["cases"])
+
+    assert [case["direction"] for case in results["cases"]] == ["forward", "forward+backward"]
+    assert all(result["seconds"] for result in classifier.values())
+    for result in (classifier["patched"], classifier["dpcpp"], classifier["optimize"], loss["patched"]):
+        assert result["engine"] in ("simd", "onednn")
+    assert loss["optimize"]["note"] == "for inference only"
+    assert [(goal["name"], goal["measured"], goal["target"]) for goal in results["targets"]] == [
+        ("googlenet: patched over stock", classifier["patched"]["speedup"], 1.5),
+        ("cldice: patched over stock", loss["patched"]["speedup"], 3),
+    ]
+    assert "at least 1.50x" in printed
+
+
+def test_the_backend_and_inductor_get_the_same_settings(small_networks, measured, recent_torch, monkeypatch):
+    from torch._inductor import config
+
+    seen = []
+
+    def spy(module, backend):
+        return compile_alone(
+            module, lambda graph, _: seen.append((backend, config.freezing)) or graph.forward
+        )
+
+    monkeypatch.setattr(models, "compile_alone", spy)
+    results, _ = measured("--models", "--filter", "googlenet")
+    assert seen == [("inductor", False), ("dnnl", False), ("inductor", True), ("dnnl", True)]
+    assert not config.freezing
+    assert "googlenet: dnnl-frozen over inductor-frozen" in [goal["name"] for goal in results["targets"]]
+
+
+def test_names_the_missing_package(small_networks, bench):
+    small_networks[1] = replace(small_networks[1], package="no_such_package")
+    result = bench("--models", "--contestant", "patched")
+    assert result.exit_code == 0
+    assert "no_such_package not installed (the `models` extra)" in result.stderr
+    assert bench("--models", "--filter", "cldice").exit_code == 1
+
+
+@pytest.mark.parametrize("network", networks.NETWORKS, ids=str)
+def test_the_real_networks_pool(network):
+    if not network.installed:
+        pytest.skip("needs the models extra")
+    module, tensors = network.build()
+    with tensors.grad_mode(), dnnl_ops.patch(), dnnl_ops.record() as report:
+        tensors.step(module)()
+    assert any("max_pool" in row.op and row.engine != "stock" for row in report.rows)

@@ -1,0 +1,123 @@
+import os
+import sys
+from functools import partial
+
+import pytest
+import torch
+
+from dnnl_ops.bench import peers
+from dnnl_ops.bench.case import LAYOUTS, Case, Outcome
+from dnnl_ops.bench.check import Reference
+from dnnl_ops.bench.contest import CannotRun
+from dnnl_ops.bench.peers import ipex, runtimes
+from dnnl_ops.bench.timing import Contestant
+from dnnl_ops.bench.worker import Worker
+from dnnl_ops.bench.workloads import Workload
+
+IMAGE = (2, 3, 12, 18)
+CALLS = [
+    ("max_pool2d", IMAGE, {"kernel_size": [3, 2], "stride": 2, "padding": [1, 0], "ceil_mode": True}),
+    ("max_pool2d", IMAGE, {"kernel_size": 2, "dilation": 2, "return_indices": True}),
+    ("max_pool3d", (1, 2, 4, 6, 8), {"kernel_size": 2}),
+    ("avg_pool2d", IMAGE, {"kernel_size": 3, "stride": 1, "padding": 1}),
+    ("avg_pool2d", IMAGE, {"kernel_size": 3, "padding": 1, "count_include_pad": False}),
+    ("adaptive_avg_pool2d", IMAGE, {"output_size": 1}),
+    ("adaptive_avg_pool2d", IMAGE, {"output_size": [None, None]}),
+    ("adaptive_max_pool2d", IMAGE, {"output_size": [4, 2]}),
+    ("pad", IMAGE, {"pad": [1, 2, 3, 4], "mode": "reflect"}),
+]
+
+
+@pytest.fixture
+def installed():
+    """Looked up, and not imported: only the benchmark imports them with their telemetry off."""
+    if any(peers.find_spec(name) is None for name in ("onnx", "onnxruntime", "openvino")):
+        pytest.skip("needs the peers extra")
+
+
+def check(runtime, case):
+    tensors = case.tensors()
+    Reference(case.workload, tensors).check(Outcome.of(runtime(case, tensors).result()), strides=False)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr("dnnl_ops.bench.timing.wait_for_idle_threads", lambda: None)
+
+
+@pytest.mark.parametrize("runtime", [runtimes.onnx_runtime, runtimes.openvino])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0])
+def test_runtimes_compute_the_same_thing(installed, runtime, layout, call):
+    check(runtime, Case(Workload("case", *call), layout))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("op", ["adaptive_avg_pool2d", "adaptive_max_pool2d"])
+def test_only_openvino_has_uneven_windows(installed, layout, op):
+    case = Case(Workload("case", op, IMAGE, {"output_size": 5}), layout)
+    check(runtimes.openvino, case)
+    with pytest.raises(CannotRun, match="uneven"):
+        check(runtimes.onnx_runtime, case)
+
+
+def test_all_peers_and_the_floor_with_telemetry_off(installed, measured, workload_file, tmp_path):
+    options = ("--peers", "--filter", "stem", "--layout", "nchw", "--plot", tmp_path / "plot.png")
+    results, printed = measured("--workloads", workload_file(), *options)
+    timed = {name for name, result in results["cases"][0]["results"].items() if result["seconds"]}
+    assert timed == {
+        "stock",
+        "dnnl-ops",
+        "inductor",
+        "mkldnn",
+        "onnxruntime",
+        "openvino",
+        "floor",
+        *ipex.contestants(),
+    }
+    assert {"onnxruntime", "openvino"} <= results["versions"].keys()
+    assert "dnnl-ops over best peer" in printed
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+    assert not [name for name in sys.modules if name.startswith("openvino_telemetry.")]
+    assert "intel_extension_for_pytorch" not in sys.modules
+
+
+def test_a_peer_that_cannot_run_says_why(measured, workload_file, monkeypatch):
+    monkeypatch.setattr(peers, "find_spec", lambda name: None if name == "openvino" else name)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    chosen = [f"--contestant={name}" for name in ("inductor", "onnxruntime", "openvino", "floor")]
+    results, printed = measured(
+        "--workloads", workload_file(), "--filter", "trend", "--peers", "--backward", *chosen
+    )
+    found = results["cases"][0]["results"]
+    assert list(found) == ["stock", "inductor", "onnxruntime", "openvino", "floor"]
+    assert (found["onnxruntime"]["seconds"], found["onnxruntime"]["note"]) == (None, "has no backward")
+    assert found["floor"]["seconds"] > 0
+    assert "n/a" in printed
+    assert "no-such-compiler was not found" in printed
+    assert "openvino not installed" in printed
+
+
+def test_ipex_is_never_started_on_another_torch(monkeypatch):
+    monkeypatch.setattr(ipex.metadata, "version", lambda _: "2.1.0")
+    monkeypatch.delattr(ipex, "_worker")
+    with pytest.raises(CannotRun, match=r"needs torch 2\.1, not"):
+        ipex.prepare(ipex.EAGER, None)
+
+
+def test_a_worker_hosts_a_contestant_and_its_failures_become_notes():
+    torch.set_num_threads(3)
+    worker = Worker()
+    try:
+        assert worker.call(os.getpid) != os.getpid()
+        assert worker.call(os.write, 1, b"noise") == 5
+        guest = worker.host("guest", partial(Contestant, torch.get_num_threads))
+        assert guest.result() == 3
+        assert guest.sample(2) > 0
+        with pytest.raises(CannotRun, match="ValueError: invalid literal"):
+            worker.call(int, "x")
+        with pytest.raises(CannotRun, match="ended with status 127"):
+            worker.call(os._exit, 127)
+    finally:
+        worker.close()
