@@ -10,6 +10,7 @@ from dnnl_ops.bench import BenchError
 from dnnl_ops.bench.results import STOCK, Row, groups, roles, summarise
 
 FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+LABEL_LENGTH = 48
 # Ours are filled and warm, peers hollow and cool; the shapes tell them apart without colour.
 COLOURS = {
     "ours": ["#d55e00", "#e69f00", "#cc79a7", "#882255", "#661100"],
@@ -46,6 +47,10 @@ def draw(rows: list[Row], title: str, suffix: str) -> bytes:
     return picture.getvalue()
 
 
+def _label(name: str) -> str:
+    return name if len(name) <= LABEL_LENGTH else f"{name[: LABEL_LENGTH - 1]}…"
+
+
 def _draw_panel(axes: Any, rows: list[Row]) -> None:
     from matplotlib.ticker import LogLocator, NullFormatter
 
@@ -61,7 +66,7 @@ def _draw_panel(axes: Any, rows: list[Row]) -> None:
             axes.plot(speedups, positions, marker, color=colour, mfc=fill, zorder=layer, label=name)
     axes.axvline(1, color="black", linewidth=0.8, label=STOCK)
     axes.axhspan(-0.5, 0.5, color="#eeeeee", zorder=0)
-    axes.set_yticks(positions, ["geometric mean", *(row.name for row in rows)])
+    axes.set_yticks(positions, ["geometric mean", *(_label(row.name) for row in rows)])
     axes.set_ylim(len(rows) + 0.5, -0.5)
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

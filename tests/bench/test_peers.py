@@ -53,9 +53,9 @@ def test_runtimes_compute_the_same_thing(installed, runtime, layout, call):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("op", ["adaptive_avg_pool2d", "adaptive_max_pool2d"])
-def test_only_openvino_has_uneven_windows(installed, layout, op):
-    case = Case(Workload("case", op, IMAGE, {"output_size": 5}), layout)
+@pytest.mark.parametrize(("kind", "more"), [("avg", {}), ("max", {}), ("max", {"return_indices": True})])
+def test_only_openvino_has_uneven_windows(installed, layout, kind, more):
+    case = Case(Workload("case", f"adaptive_{kind}_pool2d", IMAGE, {"output_size": 5} | more), layout)
     check(runtimes.openvino, case)
     with pytest.raises(CannotRun, match="uneven"):
         check(runtimes.onnx_runtime, case)

@@ -104,6 +104,10 @@ def _adaptive_openvino_model(case: Case, buffers: Buffers) -> Any:
     workload, order = case.workload, buffers.order
     input = ops.parameter(buffers.input.shape, ov.Type.f32)
     nchw = ops.transpose(input, ops.constant([order.index(axis) for axis in sorted(order)]))
-    pool = getattr(ops, workload.family)(nchw, ops.constant([parts for _, parts in workload.axes]))
-    outputs = pool.outputs()[: len(buffers.outputs)]
+    size = ops.constant([parts for _, parts in workload.axes])
+    if "max" in workload.family:
+        values, indices = ops.adaptive_max_pool(nchw, size, "i32").outputs()  # It has no 64-bit kernel.
+        outputs = [values, ops.convert(indices, "i64")][: len(buffers.outputs)]
+    else:
+        outputs = [ops.adaptive_avg_pool(nchw, size)]
     return ov.Model([ops.transpose(output, ops.constant(order)) for output in outputs], [input])
