@@ -1,13 +1,13 @@
 """What the graph passes need to know about ATen ops and fake tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager, unset_fake_temporarily
 from torch.fx.node import map_aggregate
 
 
@@ -35,6 +35,16 @@ def run_on_fakes(op: Any, args: Any, kwargs: Any) -> Any:
 
     with _unguarded(mode), mode, torch.no_grad():
         return op(*map_aggregate(args, adopt), **map_aggregate(kwargs, adopt))
+
+
+def on_cpu(tensor: torch.Tensor, relabel: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """A traced value as a CPU tensor on the same storage. `relabel` does that for a real one, a constant."""
+    with unset_fake_temporarily():
+        if not isinstance(tensor, FakeTensor):
+            return relabel(tensor.detach())
+        with enable_python_dispatcher(), in_kernel_invocation_manager(tensor.fake_mode):
+            meta = tensor.detach()
+        return FakeTensor(tensor.fake_mode, meta, torch.device("cpu"))
 
 
 @contextmanager

@@ -1,0 +1,38 @@
+"""`torch.compile(model, backend="dnnl")`: our passes and our pooling, and Inductor for the rest."""
+
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from torch.fx import Graph, GraphModule
+
+import dnnl_ops
+from dnnl_ops.compile import device, lowering
+from dnnl_ops.passes import run_to_fixed_point
+from dnnl_ops.torch_private import compile as inductor
+from dnnl_ops.versions import require_torch
+
+
+def dnnl(
+    module: GraphModule, inputs: list[Any], *, mode: str | None = None, options: dict[str, Any] | None = None
+) -> Any:
+    require_torch('the "dnnl" backend')
+    settings = inductor.with_pass(inductor.settings_for(mode, options), _rewrite, _source_hash())
+    table = lowering.with_our_pooling(inductor.decompositions())
+    around = device.generate_for_cpu if device.uses_dpcpp(module) else None
+    return inductor.compile_graph(module, inputs, settings, table, around)
+
+
+def _rewrite(graph: Graph) -> None:
+    lowering.drop_unused_indices(graph)
+    run_to_fixed_point(graph)
+
+
+@cache
+def _source_hash() -> bytes:
+    """Inductor's caches outlive an upgrade, and what they hold depends on our passes and our shape rules."""
+    digest = sha256()
+    for path in sorted(Path(dnnl_ops.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()

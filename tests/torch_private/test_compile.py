@@ -1,0 +1,48 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from dnnl_ops.torch_private import compile as inductor
+
+pytestmark = pytest.mark.usefixtures("recent_torch")
+
+
+def test_settings_for():
+    settings = inductor.settings_for("max-autotune", {"freezing": True})
+    assert settings["max_autotune"] and settings["freezing"]
+
+
+def test_decompositions_are_a_copy():
+    kernel = torch.ops.aten.max_pool2d_with_indices.default
+    del inductor.decompositions()[kernel]
+    assert kernel in inductor.decompositions()
+
+
+def test_a_pass_and_a_wrapper_see_the_aten_graph():
+    seen = []
+
+    def around(generate, module, inputs, **facts):
+        seen.append("around")
+        compiled = generate(module, inputs, **facts)
+        return inductor.takes_a_list(lambda arguments: [2 * result for result in compiled(arguments)])
+
+    def backend(module, inputs):
+        settings = inductor.with_pass({}, lambda graph: seen.extend(n.target for n in graph.nodes), b"key")
+        return inductor.compile_graph(module, inputs, settings, around=around)
+
+    x = torch.randn(16, 16)
+    torch.testing.assert_close(torch.compile(lambda x: x @ x, backend=backend)(x), 2 * (x @ x))
+    assert torch.ops.aten.mm.default in seen and seen[-1] == "around"
+
+
+def test_diverting_the_default_backend_loads_no_compiler_until_it_is_used():
+    script = """
+import sys, torch
+from dnnl_ops.torch_private.compile import divert_default_backend
+divert_default_backend(lambda module: True, lambda module, inputs, settings: lambda x: [x * len(settings)])
+print("torch._dynamo" in sys.modules, torch.compile(lambda x: x + 5, options={"debug": False})(torch.ones(())))
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout.strip() == "False tensor(1.)"
