@@ -10,17 +10,26 @@ namespace dpcpp {
 namespace {
 
 // These run in autocast's type, those in the widest type among their arguments, and the rest in float32.
-const std::unordered_set<std::string_view> kLowerPrecision = {
-    "aten::_convolution",     "aten::_native_multi_head_attention",
-    "aten::addbmm",           "aten::addmm",
-    "aten::baddbmm",          "aten::bmm",
-    "aten::conv1d",           "aten::conv2d",
-    "aten::conv3d",           "aten::conv_tbc",
-    "aten::conv_transpose1d", "aten::conv_transpose2d",
-    "aten::conv_transpose3d", "aten::linalg_vecdot",
-    "aten::linear",           "aten::matmul",
-    "aten::mkldnn_rnn_layer", "aten::mm",
-    "aten::prelu",            "aten::scaled_dot_product_attention"};
+const std::unordered_set<std::string_view> kLowerPrecision = {"aten::_convolution",
+                                                              "aten::_native_multi_head_attention",
+                                                              "aten::addbmm",
+                                                              "aten::addmm",
+                                                              "aten::baddbmm",
+                                                              "aten::bmm",
+                                                              "aten::conv1d",
+                                                              "aten::conv2d",
+                                                              "aten::conv3d",
+                                                              "aten::conv_tbc",
+                                                              "aten::conv_transpose1d",
+                                                              "aten::conv_transpose2d",
+                                                              "aten::conv_transpose3d",
+                                                              "aten::linalg_vecdot",
+                                                              "aten::linear",
+                                                              "aten::matmul",
+                                                              "aten::mkldnn_rnn_layer",
+                                                              "aten::mm",
+                                                              "aten::prelu",
+                                                              "aten::scaled_dot_product_attention"};
 const std::unordered_set<std::string_view> kWidest = {"aten::cat", "aten::index_copy", "aten::stack"};
 
 at::ScalarType type_for(std::string_view name, std::span<c10::IValue> values) {

@@ -1,5 +1,4 @@
 // The kernels that stand above autograd, and so relabel in a way that passes gradients.
-#include <c10/core/GradMode.h>
 #include <c10/util/ScopeExit.h>
 
 #include "device/runtime/allocator.h"
@@ -51,17 +50,20 @@ void bring_to_one_device(const Op& op, std::span<c10::IValue> values) {
 }  // namespace
 
 void run_whole_on_cpu(const Op& op, c10::DispatchKeySet, Stack* stack) {
+  const c10::Argument* argument = op.schema().arguments().data();
   for (c10::IValue& value : arguments(op, stack)) {
-    change_tensors(value, [](at::Tensor& tensor) {
+    // Autocast casts a leaf once, but would cast its relabel at every step of a sequence.
+    const bool cast = (argument++)->name() == "params" && at::autocast::is_autocast_enabled(kType);
+    change_tensors(value, [&](at::Tensor& tensor) {
+      if (cast) tensor = at::autocast::cached_cast(at::autocast::get_autocast_dtype(kType), tensor, kType);
       if (on_dpcpp(tensor)) tensor = relabel_with_gradient(tensor, c10::kCPU);
     });
   }
   {
     using at::autocast::get_autocast_dtype, at::autocast::is_autocast_enabled;
     const auto restore =
-        c10::make_scope_exit([enabled = is_autocast_enabled(c10::kCPU), dtype = get_autocast_dtype(c10::kCPU)] {
-          set_cpu_autocast(enabled, dtype);
-        });
+        c10::make_scope_exit([enabled = is_autocast_enabled(c10::kCPU),
+                              dtype = get_autocast_dtype(c10::kCPU)] { set_cpu_autocast(enabled, dtype); });
     set_cpu_autocast(is_autocast_enabled(kType), get_autocast_dtype(kType));
     PooledScope pooled(true);
     op.callBoxed(stack);
@@ -72,17 +74,8 @@ void run_whole_on_cpu(const Op& op, c10::DispatchKeySet, Stack* stack) {
 }
 
 void differentiate_mixed(const Op& op, c10::DispatchKeySet keys, Stack* stack) {
-  using c10::DispatchKey;
-  if (c10::GradMode::is_enabled()) bring_to_one_device(op, arguments(op, stack));
-  const c10::DispatchKeySet below = keys & c10::after_autograd_keyset;
-  if (keys.has(DispatchKey::PythonDispatcher)) {
-    // Compilers put kernels of their own at autograd's keys. Let them choose as they do for CPU.
-    const c10::DispatchKeySet above({DispatchKey::PythonDispatcher, DispatchKey::AutogradCPU});
-    op.redispatchBoxed(with_cpu_backend(below) | above, stack);
-  } else {
-    // The same kernel as the one that we stand in front of, under a key that names no backend.
-    op.redispatchBoxed(below.add(DispatchKey::AutogradOther), stack);
-  }
+  if (may_be_mixed(keys)) bring_to_one_device(op, arguments(op, stack));
+  op.redispatchBoxed(to_stock_autograd(keys), stack);
 }
 
 }  // namespace dpcpp

@@ -1,4 +1,4 @@
-// The device's boxed kernels. Each serves many ops; register.cpp says which.
+// The device's kernels. Each serves many ops; register.cpp says which.
 #pragma once
 
 #include "fallback/values.h"
@@ -16,6 +16,10 @@ void differentiate_mixed(const Op& op, c10::DispatchKeySet keys, Stack* stack);
 
 // Casts as CPU's autocast does.
 void autocast(const Op& op, c10::DispatchKeySet keys, Stack* stack);
+
+// Faster forms of run_cpu_kernel and differentiate_mixed, if the op has one of the commonest signatures.
+std::optional<c10::KernelFunction> unboxed_cpu_kernel(const Op& op);
+std::optional<c10::KernelFunction> unboxed_differentiate_mixed(const Op& op);
 
 void register_kernels();
 

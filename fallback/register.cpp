@@ -1,7 +1,6 @@
 // Which op takes which kernel.
 #include <torch/library.h>
 
-#include <map>
 #include <string_view>
 #include <unordered_set>
 
@@ -25,29 +24,28 @@ constexpr std::pair<Key, Key> kBackends[] = {{Key::PrivateUse1, Key::CPU},
 const Names kAsTheyAre = {"aten::_nested_tensor_size",
                           "aten::_nested_tensor_storage_offsets",
                           "aten::_nested_tensor_strides",
-                          "aten::_reshape_alias",
-                          "aten::as_strided",
                           "aten::is_set_to",
                           "aten::resize_",
                           "aten::set_.source_Storage",
                           "aten::set_.source_Storage_storage_offset",
                           "aten::set_.source_Tensor",
-                          "aten::unfold",
-                          "aten::view"};
+                          "aten::unfold"};
 
-// Kernels for all devices that must see the real one, or the real storage.
+// Kernels for all devices that must see the real one, or the real storage. The tracer records not
+// `convolution` but what it calls, which must be on the tensors that it knows.
 const Names kLeftComposite = {"aten::_assert_tensor_metadata",
                               "aten::_lazy_clone",
                               "aten::_pin_memory",
                               "aten::_unsafe_view",
+                              "aten::convolution",
                               "aten::is_pinned",
                               "aten::lift",
                               "aten::set"};
 
 // Composite ops that would take an accelerator's fused kernels, skip CPU's, or skip CPU's checks.
-const Names kWholeOnCpu = {"aten::gru",      "aten::gru_cell", "aten::lstm",
-                           "aten::lstm_cell", "aten::one_hot",  "aten::rnn_relu",
-                           "aten::rnn_tanh", "aten::scaled_dot_product_attention"};
+const Names kWholeOnCpu = {
+    "aten::gru",     "aten::gru_cell", "aten::lstm",     "aten::lstm_cell",
+    "aten::one_hot", "aten::rnn_relu", "aten::rnn_tanh", "aten::scaled_dot_product_attention"};
 
 void run_unrelabelled(const Op& op, c10::DispatchKeySet keys, Stack* stack) {
   op.redispatchBoxed(with_cpu_backend(keys), stack);
@@ -59,18 +57,17 @@ void pack_sequence(const Op& op, c10::DispatchKeySet keys, Stack* stack) {
   stack->back() = stack->back().toTensor().cpu();
 }
 
-// Libraries are never destroyed: tensors outlive static destructors.
-torch::Library& library(const std::string& space, Key key) {
-  static auto& libraries = *new std::map<std::pair<std::string, Key>, torch::Library>;
-  return libraries.try_emplace({space, key}, torch::Library::IMPL, space, key, __FILE__, __LINE__)
-      .first->second;
+// Registrations are never withdrawn: tensors outlive static destructors.
+torch::Library& library(const char* space, Key key) {
+  return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
 }
 
 template <c10::BoxedKernel::BoxedKernelFunction_withDispatchKeys* kernel>
-void route(const Op& op, Key key) {
-  const c10::OperatorName& name = op.operator_name();
-  library(std::string(*name.getNamespace()), key)
-      .impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<kernel>());
+void route(const Op& op, Key key, std::optional<c10::KernelFunction> unboxed = std::nullopt) {
+  static auto& registrations = *new std::vector<c10::RegistrationHandleRAII>;
+  registrations.push_back(c10::Dispatcher::singleton().registerImpl(
+      op.operator_name(), key, unboxed.value_or(c10::KernelFunction::makeFromBoxedFunction<kernel>()),
+      std::nullopt, nullptr, "dnnl-ops"));
 }
 
 bool is_view(const Op& op) {
@@ -113,7 +110,7 @@ void route_backends(const Op& op) {
     } else if (name == "aten::_pack_padded_sequence") {
       route<pack_sequence>(op, ours);
     } else {
-      route<run_cpu_kernel>(op, ours);
+      route<run_cpu_kernel>(op, ours, dense ? unboxed_cpu_kernel(op) : std::nullopt);
     }
   }
 }
@@ -126,7 +123,7 @@ void route_autograd(const Op& op) {
   } else if (op.hasKernelForDispatchKey(Key::Autograd) &&
              !op.hasKernelForDispatchKey(Key::CompositeImplicitAutograd) && can_mix_devices(op) &&
              !is_view(op) && name != "aten::copy_" && name != "aten::_pack_padded_sequence") {
-    route<differentiate_mixed>(op, Key::AutogradPrivateUse1);
+    route<differentiate_mixed>(op, Key::AutogradPrivateUse1, unboxed_differentiate_mixed(op));
   }
 }
 
@@ -141,7 +138,7 @@ void register_kernels() {
   Silence silence;
   c10::WarningUtils::WarningHandlerGuard quiet(&silence);
 
-  register_allocation(library("aten", Key::PrivateUse1));
+  register_basics(library("aten", Key::PrivateUse1));
   register_composites(library("aten", Key::PrivateUse1));
   register_composites(library("aten", Key::AutogradPrivateUse1));
 

@@ -15,8 +15,21 @@ thread_local const c10::TensorImpl* to_relabel = nullptr;
 
 void return_to_lender(void* owner) { c10::raw::intrusive_ptr::decref(static_cast<c10::StorageImpl*>(owner)); }
 
-// A sparse tensor has no storage to take its device from, and torch has no setter for it.
+// For the fields that torch has no setter for.
 struct Label : c10::TensorImpl {
+  // What shallow_copy_and_detach gives for a plain tensor, in less time.
+  static at::Tensor over(c10::Storage storage, const c10::TensorImpl& source) {
+    const c10::Device label = storage.device();
+    // With no autograd keys, the constructor allocates no version counter.
+    auto impl =
+        c10::make_intrusive<TensorImpl>(VIEW, std::move(storage), c10::DispatchKeySet(), source.dtype());
+    impl->set_sizes_and_strides(source.sizes(), source.strides(), source.storage_offset());
+    (*impl).*(&Label::key_set_) = source.key_set() - c10::python_ks;
+    (*impl).*(&Label::version_counter_) = source.version_counter();
+    impl->_change_backend_component_keys(label);
+    return at::Tensor(std::move(impl));
+  }
+
   static void set(c10::TensorImpl& impl, c10::Device label) {
     impl.*(&Label::device_opt_) = label;
     impl._change_backend_component_keys(label);
@@ -34,7 +47,7 @@ c10::Storage share(const c10::Storage& owner, c10::Device label) {
 }  // namespace
 
 bool is_plain(const at::Tensor& tensor) {
-  return tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized();
+  return tensor.key_set().has(c10::DispatchKey::Dense) && !tensor.is_mkldnn();
 }
 
 c10::DataPtr borrow_bytes(const c10::Storage& owner, c10::Device label) {
@@ -54,6 +67,7 @@ c10::StorageImpl* lender(const c10::Storage& storage) {
 at::Tensor relabel(const at::Tensor& tensor, c10::Device label,
                    c10::function_ref<c10::Storage(const c10::Storage&)> storage_for) {
   const c10::TensorImpl* source = tensor.unsafeGetTensorImpl();
+  if (is_plain(tensor)) return Label::over(storage_for(source->storage()), *source);
   auto impl = source->shallow_copy_and_detach(source->version_counter(), true);
   Label::set(*impl, label);
   const auto part = [&](const at::Tensor& member) { return relabel(member, label, storage_for); };

@@ -2,10 +2,13 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/TensorFactories.h>
+#include <ATen/ops/_reshape_alias_native.h>
+#include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/dropout_native.h>
 #include <ATen/ops/ones_like.h>
 #include <ATen/ops/tensor_split_native.h>
+#include <ATen/ops/view_native.h>
 
 #include "device/runtime/allocator.h"
 #include "fallback/kernels.h"
@@ -71,9 +74,12 @@ std::vector<at::Tensor> tensor_split(const at::Tensor& self, const at::Tensor& i
 
 }  // namespace
 
-void register_allocation(torch::Library& aten) {
+void register_basics(torch::Library& aten) {
   aten.impl("empty.memory_format", TORCH_FN(empty));
   aten.impl("empty_strided", TORCH_FN(empty_strided));
+  aten.impl("view", TORCH_FN(at::native::view));
+  aten.impl("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
+  aten.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
   aten.impl("_to_copy", torch::CppFunction::makeFromBoxedFunction<to_copy>());
   aten.impl("record_stream", TORCH_FN(record_stream));
 }

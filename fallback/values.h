@@ -3,6 +3,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/ivalue.h>
+#include <c10/core/GradMode.h>
 
 #include <span>
 
@@ -59,6 +60,19 @@ void change_tensors(c10::IValue& value, const Change& change) {
 inline c10::DispatchKeySet with_cpu_backend(c10::DispatchKeySet keys) {
   return keys.remove_backend(c10::BackendComponent::PrivateUse1Bit) |
          c10::DispatchKeySet(c10::BackendComponent::CPUBit);
+}
+
+inline bool may_be_mixed(c10::DispatchKeySet keys) {
+  return keys.has_backend(c10::BackendComponent::CPUBit) && c10::GradMode::is_enabled();
+}
+
+// The keys that lead to the kernel which ours at autograd's key stands in front of.
+inline c10::DispatchKeySet to_stock_autograd(c10::DispatchKeySet keys) {
+  using c10::DispatchKey;
+  const c10::DispatchKeySet below = keys & c10::after_autograd_keyset;
+  if (!keys.has(DispatchKey::PythonDispatcher)) return below.add(DispatchKey::AutogradOther);
+  // Compilers put kernels of their own at autograd's keys. Let them choose as they do for CPU.
+  return with_cpu_backend(below).add(DispatchKey::PythonDispatcher).add(DispatchKey::AutogradCPU);
 }
 
 }  // namespace dpcpp

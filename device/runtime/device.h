@@ -16,5 +16,6 @@ inline void check_index(c10::Device device) {
 
 void register_guard();
 void register_hooks();
+void register_ddp_timer();
 
 }  // namespace dpcpp

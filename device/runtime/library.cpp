@@ -23,6 +23,7 @@ void start(int64_t cache_ceiling) {
   register_allocators();
   register_guard();
   register_hooks();
+  register_ddp_timer();
   register_kernels();
 }
 

@@ -41,6 +41,7 @@ def _register() -> None:
     torch.utils.generate_methods_for_privateuse1_backend()
     torch.set_autocast_dtype(NAME, torch.bfloat16)
     private.keep_cpu_optimizer_defaults(NAME)
+    private.save_sparse_tensors_by_their_parts(NAME)
     if torch.distributed.is_available():
         torch.distributed.Backend.default_device_backend_map[NAME] = "gloo"
     sharing.install()

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 import torch
 
 # Each is asked "is there an accelerator?", and would name the plugin's device. torch.accelerator,
-# init_process_group() and DataParallel would then treat a CPU program as a GPU program.
+# init_process_group(), DataParallel and the profiler would then treat a CPU program as a GPU program.
 _ACCELERATOR_LOOKUPS = (
     ("torch._C", "_accelerator_getAccelerator"),
     ("torch._C", "_get_accelerator"),
+    ("torch.autograd", "_supported_activities"),
     ("torch.nn.parallel.data_parallel", "_get_available_device_type"),
 )
 
@@ -35,11 +38,27 @@ def accelerator_unchanged() -> Iterator[None]:
     answers = [(home, name, getattr(import_module(home), name)()) for home, name in _ACCELERATOR_LOOKUPS]
     yield
     for home, name, answer in answers:
-        setattr(import_module(home), name, lambda answer=answer: answer)
+        setattr(import_module(home), name, lambda answer=answer: copy(answer))
 
 
 def keep_cpu_optimizer_defaults(name: str) -> None:
-    """Optimizers default to foreach kernels on a plugin's device, which on CPU are slower than their loops."""
+    """On a plugin's device optimizers default to foreach kernels, which on CPU are slower than loops."""
     for home in map(import_module, ("torch.optim.optimizer", "torch.optim.swa_utils")):
         others = [kind for kind in home._get_foreach_kernels_supported_devices() if kind != name]
         home._get_foreach_kernels_supported_devices = others.copy  # type: ignore[attr-defined]
+
+
+def save_sparse_tensors_by_their_parts(name: str) -> None:
+    """As for CPU and CUDA. For a plugin's device torch saves a CPU copy and a device name.
+
+    That ignores some forms of `map_location`, and in the old file format it loads uninitialised memory.
+    """
+    stock = torch.Tensor._reduce_ex_internal
+
+    def reduce(self: torch.Tensor, proto: int) -> Any:
+        if self.layout == torch.strided or self.device.type != name:
+            return stock(self, proto)
+        rebuild, (layout, parts) = stock(self.detach().cpu(), proto)
+        return rebuild, (layout, tuple(p.to(name) if isinstance(p, torch.Tensor) else p for p in parts))
+
+    torch.Tensor._reduce_ex_internal = reduce  # type: ignore[method-assign]

@@ -20,8 +20,9 @@ import dnnl_ops
 
 # Their values are whatever the memory held.
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
-# These reach our engines, which sum in another order. Every other entry must give CPU's bits.
-ON_ENGINES = ("pool", "pad", "interpolate", "local_response_norm", "localresponsenorm")
+# These reach our engines, which sum in another order, but for lstsq, which differs from run to run on CPU.
+# Every other entry must give CPU's bits.
+ROUNDED = ("pool", "reflect", "interpolate.area", "local_response_norm", "localresponsenorm", "lstsq")
 # These answer with a CPU tensor on any device.
 ANSWERS_ON_CPU = {"cpu", "to"}
 
@@ -64,6 +65,8 @@ def gradients(outputs, inputs):
 
 def run_op(entry, sample, device):
     input, args, kwargs = all_moved((sample.input, sample.args, sample.kwargs), device)
+    if entry.is_factory_function:
+        kwargs["device"] = device
     torch.manual_seed(0)
     outputs = entry(input, *args, **kwargs)
     if entry.name in UNINITIALISED:
@@ -75,7 +78,7 @@ def run_module(entry, sample, training, device):
     made, given = sample.constructor_input, sample.forward_input
     torch.manual_seed(0)
     args, kwargs = all_moved((made.args, made.kwargs), device)
-    module = entry.module_cls(*args, **kwargs).to(device).train(training)
+    module = entry.module_cls(*args, **kwargs).to(device, torch.float32).train(training)
     args, kwargs = all_moved((given.args, given.kwargs), device)
     with torch.set_grad_enabled(training):
         outputs = module(*args, **kwargs)
@@ -107,7 +110,7 @@ MODULES = {entry.name: partial(module_runs, entry) for entry in module_db}
 
 
 def compare(name, got, expected, device):
-    tolerance = {} if any(word in name.lower() for word in ON_ENGINES) else {"rtol": 0, "atol": 0}
+    tolerance = {} if any(word in name.lower() for word in ROUNDED) else {"rtol": 0, "atol": 0}
     for ours, stock in zip(tree_leaves(got), tree_leaves(expected), strict=True):
         if isinstance(stock, torch.Tensor):
             is_batch_sizes = name in ("nn.RNN", "nn.GRU", "nn.LSTM") and not stock.is_floating_point()

@@ -1,0 +1,139 @@
+"""dnnl-ops run."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Saves `source` as program.py, and starts `dnnl-ops run` with the arguments."""
+
+    def start(source, *arguments, **environment):
+        (tmp_path / "program.py").write_text(textwrap.dedent(source))
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [sys.executable, "-m", "dnnl_ops", "run", *arguments]
+        return subprocess.Popen(command, cwd=tmp_path, env=os.environ | environment, text=True, **pipes)
+
+    return start
+
+
+@pytest.fixture
+def run(start):
+    def run(*arguments, **environment):
+        process = start(*arguments, **environment)
+        out, err = process.communicate("typed", timeout=600)
+        return process.returncode, out, err
+
+    return run
+
+
+@pytest.mark.parametrize("program", [["program.py"], ["-m", "program"]])
+def test_the_program_keeps_its_arguments_name_path_and_input(run, tmp_path, program):
+    source = """
+        import json, sys, __main__
+        print(json.dumps([sys.argv[1:], __name__, __main__.__file__, sys.path[0], input()]))
+    """
+    arguments = ["--report", "--device", "x y", "--", "-m", "--help", "", "$HOME*"]
+    code, out, err = run(source, *program, *arguments)
+    assert json.loads(out) == [arguments, "__main__", str(tmp_path / "program.py"), str(tmp_path), "typed"]
+    assert (code, err) == (0, "")
+
+
+@pytest.mark.parametrize("source", ["raise SystemExit(7)", "raise SystemExit('why')", "raise EOFError('x')"])
+def test_it_ends_as_under_python(run, tmp_path, source):
+    ours = run(source, "program.py")
+    plain = subprocess.run([sys.executable, "program.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert ours == (plain.returncode, plain.stdout, plain.stderr)
+
+
+@pytest.mark.parametrize(
+    ("sent", "code"),
+    [(signal.SIGINT, -signal.SIGINT), (signal.SIGTERM, -signal.SIGTERM), (signal.SIGUSR1, 5)],
+)
+def test_signals_reach_the_program(start, sent, code):
+    source = """
+        import signal, sys, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+        signal.signal(signal.SIGUSR1, lambda *_: sys.exit(5))
+        print("ready", flush=True)
+        time.sleep(600)
+    """
+    process = start(source, "program.py")
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(sent)
+    process.communicate(timeout=300)
+    assert process.returncode == code
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["absent.py"], "absent.py"),
+        (["-m", "absent"], "No module named absent"),
+        (["--reprot", "program.py"], "--reprot"),
+        (["--device", "cuda", "program.py"], "dpcpp"),
+        ([], "SCRIPT"),
+    ],
+)
+def test_a_bad_command_names_its_cause(run, arguments, cause):
+    code, out, err = run("print('ran')", *arguments)
+    assert code != 0 and out == "" and cause in err and "Traceback" not in err
+
+
+def test_the_users_own_start_up_hook_still_runs(run, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "sitecustomize.py").write_text("print('hook')")
+    code, out, err = run("print('program')", "--report", "program.py", PYTHONPATH=str(tmp_path / "site"))
+    assert (code, out.split()[-2:]) == (0, ["hook", "program"]) and "0 of 0" in err
+
+
+def test_the_report_ends_a_failing_run_and_torch_sees_the_programs_environment(run):
+    source = """
+        import os
+        os.environ["OMP_NUM_THREADS"] = "1"
+        import torch
+        from torch.nn.functional import avg_pool2d, max_pool2d
+
+        print(torch.get_num_threads(), hasattr(torch, "dpcpp"))
+        max_pool2d(torch.randn(2, 8, 64, 64), 3)
+        avg_pool2d(torch.ones(1, 4, 4, dtype=torch.int64), 2)
+        raise ValueError("late")
+    """
+    code, out, err = run(source, "--report", "program.py", OMP_NUM_THREADS="2")
+    assert (code, out) == (1, "1 False\n")
+    assert re.search(r"ValueError: late\n(?s:.*)max_pool2d +forward +2x8x64x64 +float32 +(simd|onednn)", err)
+    assert re.search(r"avg_pool2d +forward +1x4x4 +int64 +stock .*int64", err)
+    assert err.endswith("1 of 2 pooling and padding calls were accelerated.\n")
+
+
+@pytest.mark.usefixtures("dpcpp")
+def test_the_device_and_the_patch_reach_child_processes(run):
+    source = """
+        from dnnl_ops import options  # before torch
+        import subprocess, sys, torch
+
+        x = torch.randn(2, 8, 64, 64, device="dpcpp", requires_grad=True)
+        with options(strict=True):
+            torch.max_pool2d(x, 3).sum().backward()
+            torch.max_pool3d(x.detach().cpu(), 2)
+        print(x.grad.device, flush=True)
+        if not sys.argv[1:]:
+            subprocess.run([sys.executable, __file__, "child"], check=True)
+    """
+    code, out, err = run(source, "--device", "dpcpp", "--report", "program.py", OMP_NUM_THREADS="1")
+    assert (code, out) == (0, "dpcpp:0\ndpcpp:0\n")
+    assert re.search(r"3 of 3 .* in child process \d+ were(?s:.*)3 of 3 pooling and padding calls were", err)
+
+
+@pytest.mark.usefixtures("recent_torch")
+def test_a_device_that_cannot_be_built_stops_the_program_with_the_reason(run, tmp_path):
+    environment = {"CXX": "no-such-compiler", "DNNL_OPS_CACHE_DIR": str(tmp_path)}
+    code, out, err = run("import torch; print('ran')", "--device", "dpcpp", "program.py", **environment)
+    assert (code, out) == (1, "") and "no C++ compiler" in err and "Traceback" not in err
