@@ -51,6 +51,7 @@ def check(
     require(op.family is ADAPTIVE_AVG or shape[-rank - 1] > 0, "the input has no channels")
 
     channels_last = _suggests_channels_last(op, shape, tuple(strides))
+    batched = len(shape) == rank + 2
     kept = op.keeps_channels_last or is_mean
     if op.family is MAX and rank == 1:  # Stock has a kernel of its own for this, without indices.
         kept = indexed
@@ -61,7 +62,7 @@ def check(
         output_shape=shape[:-rank] + outputs,
         input_channels_last=channels_last,
         output_channels_last=channels_last and kept,
-        gradient_channels_last=channels_last and op.keeps_channels_last and not is_mean,
+        gradient_channels_last=channels_last and op.keeps_channels_last and batched and not is_mean,
         is_mean=is_mean,
     )
 

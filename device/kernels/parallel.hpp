@@ -1,0 +1,64 @@
+// Threads and their scratch memory.
+//
+// Kernels cut their work into tasks by shape alone, so results are the same bits at any thread count.
+#pragma once
+
+#include <omp.h>
+
+#include <atomic>
+#include <new>
+
+#include "axis.hpp"
+
+// With less work than this, in cells read and written, waking a team costs more than it saves.
+constexpr i64 kParallelCells = 24 * 1024;
+
+// Calls work(span) once on each thread, with that thread's share of the tasks.
+template <class F>
+void parallel(int threads, i64 tasks, i64 cells, F work) {
+  if (threads == 1 || tasks == 1 || cells < kParallelCells) return work(Span{0, tasks});
+  std::atomic<bool> failed = false;
+  // Always the whole team: GNU OpenMP ends the threads that a smaller one leaves out.
+#pragma omp parallel num_threads(threads)
+  {
+    const i64 team = omp_get_num_threads(), member = omp_get_thread_num();
+    const Span share{ceil_div(tasks * member, team), ceil_div(tasks * (member + 1), team)};
+    try {
+      if (share.size()) work(share);
+    } catch (const std::bad_alloc&) {
+      failed = true;
+    }
+  }
+  if (failed) throw std::bad_alloc();
+}
+
+template <class F>
+void parallel(const Call& call, i64 tasks, F work) {
+  parallel(call.threads, tasks, call.source_cells() + call.target_cells(), work);
+}
+
+// Cuts `total` into the fewest equal pieces of at most about `most`, each a multiple of `unit` but the last.
+struct Pieces {
+  i64 total = 1, size = 1, count = 1;
+  Pieces() = default;
+  Pieces(i64 total, i64 most, i64 unit = 1)
+      : total(total),
+        size(std::min(round_up(ceil_div(total, ceil_div(total, std::max<i64>(most, 1))), unit), total)),
+        count(ceil_div(total, size)) {}
+  Span operator[](i64 piece) const { return {piece * size, std::min((piece + 1) * size, total)}; }
+};
+
+// Uninitialised memory on a cache line's boundary.
+template <class A>
+class Scratch {
+ public:
+  explicit Scratch(i64 count) : memory_(::operator new(count * sizeof(A) + kLine)) {}
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { ::operator delete(memory_); }
+  A* data() const { return reinterpret_cast<A*>(round_up(reinterpret_cast<intptr_t>(memory_), kLine)); }
+  A& operator[](i64 i) const { return data()[i]; }
+
+ private:
+  static constexpr i64 kLine = 64;
+  void* memory_;
+};
