@@ -97,7 +97,7 @@ def race(contestants: dict[str, Contestant], effort: Effort = QUICK) -> dict[str
                 fastest = min([estimates[name], *samples[name]])
                 calls = max(1, round(SAMPLE_SECONDS / fastest))
                 # Brings back the caches and threads that the contestant before has taken.
-                warm_up = (calls + 1) // 2 if fastest < 4 * SAMPLE_SECONDS else 0
+                warm_up = calls if fastest < 4 * SAMPLE_SECONDS else 0
                 samples[name].append(contestants[name].sample(calls, warm_up))
     finally:
         if collecting:

@@ -35,7 +35,7 @@ def generate_for_cpu(
 ) -> Any:
     from dnnl_ops.dpcpp.relabel import as_cpu, as_dpcpp
 
-    results = module.graph.output_node().args[0]
+    results: Any = module.graph.output_node().args[0]
     moved_inputs = [index for index, value in enumerate(inputs) if _is_dpcpp(value)]
     moved_outputs = [
         index for index, node in enumerate(results) if _is_dpcpp(getattr(node, "meta", {}).get("val"))

@@ -1,5 +1,7 @@
 """permute → elementwise ops → mean: reduce first, and permute what is left, if need be."""
 
+from typing import Any
+
 from torch.fx import Node, map_arg
 
 from dnnl_ops.passes.forms import Mean, as_mean, as_permute, is_identity, permute_op
@@ -16,7 +18,7 @@ def permute_mean(node: Node) -> bool:
         return False
 
     def build(add: Add) -> Node:
-        moved = {chain[0]: permute.source}
+        moved: dict[Node, Any] = {chain[0]: permute.source}
         for step in chain[1:]:
             args, kwargs = map_arg((step.args, step.kwargs), lambda source: moved.get(source, source))
             moved[step] = args[0] if step.target in _LAYOUT_ONLY else add(step.target, *args, **kwargs)

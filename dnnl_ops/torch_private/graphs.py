@@ -23,7 +23,7 @@ def is_fake(value: Any) -> bool:
 
 def run_on_fakes(op: Any, args: Any, kwargs: Any) -> Any:
     """The sizes and strides of an op's result. `FakeTensorProp` would redo a whole graph, adding guards."""
-    tensors: list[FakeTensor] = []
+    tensors: list[Any] = []
     map_aggregate((args, kwargs), lambda value: tensors.append(value) if is_fake(value) else None)
     mode = tensors[0].fake_mode
 

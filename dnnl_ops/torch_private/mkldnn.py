@@ -44,7 +44,7 @@ def convolve_into(
 def stock_format(input: Tensor, weight: Tensor, window: Window) -> torch.memory_format:
     """The memory format of stock's result, which depends on the backend that it picks for these sizes."""
     padding, stride, dilation, groups = window
-    backend = torch._C._select_conv_backend(  # type: ignore[attr-defined]
+    backend = torch._C._select_conv_backend(
         input, weight, None, stride, padding, dilation, False, [0] * len(stride), groups
     )
-    return torch._C._conv_determine_backend_memory_format(input, weight, backend)  # type: ignore[attr-defined]
+    return torch._C._conv_determine_backend_memory_format(input, weight, backend)

@@ -42,7 +42,8 @@ def test_diverting_the_default_backend_loads_no_compiler_until_it_is_used():
 import sys, torch
 from dnnl_ops.torch_private.compile import divert_default_backend
 divert_default_backend(lambda module: True, lambda module, inputs, settings: lambda x: [x * len(settings)])
-print("torch._dynamo" in sys.modules, torch.compile(lambda x: x + 5, options={"debug": False})(torch.ones(())))
+print("torch._dynamo" in sys.modules)
+print(torch.compile(lambda x: x + 5, options={"debug": False})(torch.ones(())))
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert result.stdout.strip() == "False tensor(1.)"
+    assert result.stdout.split() == ["False", "tensor(1.)"]

@@ -28,7 +28,7 @@ def _pool(op: str, shape: tuple[int, ...], kernel: int, stride: int = 1) -> Case
     return Case(Workload(f"{op} on {'x'.join(map(str, shape))}", op, shape, kwargs))
 
 
-def _checked_on_a_strip(case: Case) -> Entrant:
+def _checked_on_a_strip(case: Case, tensors: Tensors | None = None) -> Entrant:
     """Ours, checked on fewer planes and rows: stock in float64 would take minutes or gigabytes."""
     _, channels, _, width = case.workload.shape
     shape = (1, min(channels, 2), 64, width)
@@ -36,7 +36,7 @@ def _checked_on_a_strip(case: Case) -> Entrant:
 
     def prepare() -> Contestant:
         strip.check(strip.prepare().result())
-        return pooling.ours(case, case.tensors())
+        return pooling.ours(case, tensors or case.tensors())
 
     return Entrant("ours", prepare)
 
@@ -79,16 +79,19 @@ def threads() -> Findings:
 
 
 def _cells_past_the_cache() -> int:
-    """Float32 cells for twice the largest cache, and for at least 64 MiB."""
+    """Float32 cells for twice the largest cache, and for an output above 32 MiB.
+
+    glibc maps new pages for every block of that size, so that both sizes pay for them and not just one.
+    """
     files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
     caches = [1024 * int(file.read_text().strip().removesuffix("K")) for file in files]
-    return 2 * max([32 * 2**20, *caches]) // 4
+    return 2 * max([66 * 2**20, *caches]) // 4
 
 
 def scaling() -> Findings:
     cells = _cells_past_the_cache()
     try:
-        memory.require("scaling", 4 * cells * 40)  # Both contestants' tensors, at both sizes.
+        memory.require("scaling", 4 * cells * 16)  # Both inputs, and the larger output.
     except BenchError as error:
         return [], [Goal("ten times the batch or the area", None, "at most", 1.2, note=str(error))]
     batch, side = math.ceil(cells / (64 * 112 * 112)), math.isqrt(cells)
@@ -105,15 +108,15 @@ def scaling() -> Findings:
     return [row for row, _ in findings], [goal for _, goals in findings for goal in goals]
 
 
-def _allocating_floor(case: Case) -> Contestant:
+def _allocating_floor(case: Case, tensors: Tensors) -> Contestant:
     """The floor, paying for its output's new pages as a real call does."""
-    input, shape = torch.ones(case.workload.shape), case.workload.output_shape
+    input, shape = tensors.input, case.workload.output_shape
     return Contestant(lambda: simd.floor(input, torch.empty(shape)))
 
 
-def _scratch_per_thread(case: Case) -> float:
+def _scratch_per_thread(case: Case, tensors: Tensors) -> float:
     """The memory that a first call on this shape takes beyond its output."""
-    contestant = pooling.ours(case, Tensors(torch.ones(case.workload.shape)))
+    contestant = pooling.ours(case, tensors)
     memory.reset_peak()
     before = memory.peak()
     output = contestant.result()
@@ -121,12 +124,14 @@ def _scratch_per_thread(case: Case) -> float:
 
 
 def _tenfold(what: str, small: Case, large: Case) -> tuple[Row, list[Goal]]:
-    scratch = _scratch_per_thread(large)
     entrants = {}
     for size, case in (("", small), (" x10", large)):
-        entrants[f"ours{size}"] = _checked_on_a_strip(case)
-        entrants[f"floor{size}"] = Entrant("floor", partial(_allocating_floor, case))
-    row = pooling.row_of(small, hold(entrants))
+        shape = case.workload.shape
+        tensors = Tensors(torch.randn(shape[-1]).expand(shape).contiguous())  # Far quicker than all random.
+        entrants[f"ours{size}"] = _checked_on_a_strip(case, tensors)
+        entrants[f"floor{size}"] = Entrant("floor", partial(_allocating_floor, case, tensors))
+    scratch = _scratch_per_thread(large, tensors)
+    row = pooling.row_of(small, hold(entrants, THOROUGH))
     ours, floor = row.speedup("ours", "ours x10"), row.speedup("floor", "floor x10")
     ratio, note = (
         (ours / floor, f"time grew {ours:.1f}x, the floor's {floor:.1f}x") if ours and floor else (None, "")

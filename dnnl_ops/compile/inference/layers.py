@@ -55,7 +55,8 @@ def as_norm(graph: Graph, node: fx.Node) -> Norm | None:
     elif node.target is nn.functional.batch_norm and graph.held.keys() >= set(node.all_input_nodes[1:]):
         defaults = dict.fromkeys(("running_mean", "running_var", "weight", "bias", "training", "momentum"))
         given: Any = fx.map_arg(read(node, **defaults, eps=1e-5), graph.held.__getitem__)
-        *statistics, training, _, eps = given
+        mean, variance, weight, bias, training, _, eps = given
+        statistics = mean, variance, weight, bias
         if training:
             return None
         norm = Norm(_bind(nn.functional.batch_norm, *statistics, eps=eps), None, *statistics, eps)

@@ -27,7 +27,7 @@ def binary_swapped(
 
 
 def still_finite(finite: bool, value: Any) -> bool:
-    """oneDNN's fused ReLU and clamps turn NaN into a number, so they run only while no NaN can have entered."""
+    """oneDNN's fused ReLU and clamps turn NaN into a number, so they run only while none can have entered."""
     if finite and isinstance(value, Tensor) and value.is_floating_point():
         return math.isfinite(value.detach().sum())
     return finite

@@ -28,7 +28,7 @@ class State:
                     self._watch(attributes[name], attributes[name])
         self._copies = list(map(copy, self._containers))
         self._lengths = list(map(len, self._containers))
-        self._values = list(map(getitem, self._owners, self._keys))
+        self._values: list[Any] = list(map(getitem, self._owners, self._keys))
         self.tensors = [value for value in self._values if isinstance(value, Tensor)]
         self._stamped = [
             tensor
