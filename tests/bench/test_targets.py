@@ -1,6 +1,6 @@
 import pytest
 
-from dnnl_ops.bench import targets, workloads
+from dnnl_ops.bench import workloads
 from dnnl_ops.bench.targets import growth
 from dnnl_ops.bench.workloads import Workload
 
@@ -29,7 +29,7 @@ def small_inputs(monkeypatch):
     monkeypatch.setattr(growth, "THREADS_IMAGE", (1, 1, 64, 64))
 
 
-@pytest.mark.parametrize("group", targets.GROUPS)
+@pytest.mark.parametrize("group", EXPECTED)
 def test_each_group_prints_its_figures_beside_their_targets(measured, request, group):
     if group == "aten":
         request.getfixturevalue("recent_torch")

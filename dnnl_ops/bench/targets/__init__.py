@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dnnl_ops.bench.results import Findings
-from dnnl_ops.bench.targets import growth, latency, variants
+from dnnl_ops.bench.targets import device, growth, latency, passes, variants
 
 GROUPS: dict[str, Callable[[], Findings]] = {
     "16-bit": variants.sixteen_bit,
@@ -14,4 +14,8 @@ GROUPS: dict[str, Callable[[], Findings]] = {
     "threads": growth.threads,
     "scaling": growth.scaling,
     "aten": variants.aten_level,
+    "passes": passes.effects,
+    # Last, since a device cannot be unregistered.
+    "dpcpp-ops": device.fallback,
+    "dpcpp-networks": device.networks,
 }
