@@ -24,16 +24,12 @@ KERNEL void shifted_taps(const Rows<Op> rows, const Sink<Op, T>& sink, const i64
   }
 }
 
-// One channel, with a stride of 2 or 4 and windows as wide, or one cell wider.
-template <int Stride, int Kernel, class Op, class T>
+// One channel, with a stride of 2 and windows of 2 or 3 cells.
+template <int Kernel, class Op, class T>
 KERNEL void unzipped_taps(const Rows<Op> rows, const Sink<Op, T>& sink) {
   sink.write_vectors([=](i64 row, i64 i) {
-    const auto at = [&](i64 cell) { return rows.load(row * rows.pitch + i * Stride + cell); };
-    if constexpr (Kernel == Stride) {
-      return in_order<Stride>(combine_runs<Op, Stride>([&](int j) { return at(j * Op::kWidth); }));
-    } else {
-      return in_order<Stride>(reduce<Op, Kernel>([&](int t) { return strided_tap<Op, Stride>(at, t); }));
-    }
+    const auto at = [&](i64 cell) { return rows.load(row * rows.pitch + i * 2 + cell); };
+    return in_order<2>(reduce<Op, Kernel>([&](int t) { return strided_tap<Op, 2>(at, t); }));
   });
 }
 

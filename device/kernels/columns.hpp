@@ -112,10 +112,7 @@ class Columns {
       case Across::kShifted:
         return slide(rows, ladder, sink);
       case Across::kUnzipped:
-        if constexpr (kSpan >= 4) {
-          if (axis.stride() == 4) return unzipped_taps<4, 4>(rows, sink);
-        }
-        return axis.kernel() == 2 ? unzipped_taps<2, 2>(rows, sink) : unzipped_taps<2, 3>(rows, sink);
+        return axis.kernel() == 2 ? unzipped_taps<2>(rows, sink) : unzipped_taps<3>(rows, sink);
       case Across::kGrouped:
         return most_taps_ <= kSpan ? grouped_taps<true>(rows, sink, table)
                                    : grouped_taps<false>(rows, sink, table);

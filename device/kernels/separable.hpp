@@ -130,8 +130,7 @@ class Separable {
                            source_rows_,
                            columns_.lead,
                            width.sources()};
-      if (width.stride() == 1) return strips<3, 1>(source, sink, tile);
-      width.kernel() == 2 ? strips<2, 2>(source, sink, tile) : strips<3, 2>(source, sink, tile);
+      width.stride() == 1 ? strips<3, 1>(source, sink, tile) : strips<3, 2>(source, sink, tile);
     }
   }
 

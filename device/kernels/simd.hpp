@@ -17,7 +17,14 @@
 #define X86_SSE2
 #endif
 #ifdef __SSE2__
+// GCC 12 warns about the vectors that its own intrinsics leave undefined on purpose.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #endif
 
 #define INLINE [[gnu::always_inline]] inline

@@ -73,9 +73,8 @@ struct Tiling {
     const bool square = height.kernel() == width.kernel() && height.stride() == width.stride() &&
                         height.extent() == height.kernel() && width.extent() == width.kernel();
     const bool halves =
-        width.stride() == 2 && !width.transposed() && (width.kernel() == 2 || width.kernel() == 3);
-    const bool slides = width.stride() == 1 && width.kernel() == 3;
-    return call.channels == 1 && square && (halves || slides) && width.sources() <= kStripCells / 4;
+        width.stride() == 2 && !width.transposed();
+    return call.channels == 1 && square && width.kernel() == 3 && (halves || width.stride() == 1) && width.sources() <= kStripCells / 4;
   }
 
   template <class Op>
@@ -86,7 +85,7 @@ struct Tiling {
     if (Op::kSums && width.spreads()) return Across::kSpread;
     const i64 kernel = width.transposed() ? 0 : width.kernel(), stride = width.stride();
     if (stride == 2 && (kernel == 2 || kernel == 3)) return Across::kUnzipped;
-    if (stride == 4 && kernel == 4 && kGroup<typename Op::Lane> >= 4) return Across::kUnzipped;
+    
     return Across::kGrouped;
   }
 
