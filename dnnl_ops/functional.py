@@ -10,7 +10,7 @@ from torch import Tensor
 from dnnl_ops import stock, wrappers
 from dnnl_ops.eager import pool
 from dnnl_ops.ops import OPS
-from dnnl_ops.out import pool_into
+from dnnl_ops.out import pool_out
 from dnnl_ops.torch_private.script import script_as
 
 
@@ -23,8 +23,7 @@ def _reflection_pad(name: str) -> Callable[..., Tensor]:
             padding = (padding,) * 2 * op.rank
         if out is None:
             return pool(op, input, (padding,), False, original, input, padding)
-        pool_into(op, input, (padding,), out)
-        return out
+        return pool_out(op, input, (padding,), out, original)
 
     reflection_pad.__name__ = reflection_pad.__qualname__ = name
     return reflection_pad
@@ -40,25 +39,25 @@ def _built_on_ours(name: str) -> Callable[..., Any]:
     return function
 
 
-max_pool1d = wrappers.make("max_pool1d", __name__)
-max_pool2d = wrappers.make("max_pool2d", __name__)
-max_pool3d = wrappers.make("max_pool3d", __name__)
-max_pool1d_with_indices = wrappers.make("max_pool1d_with_indices", __name__)
-max_pool2d_with_indices = wrappers.make("max_pool2d_with_indices", __name__)
-max_pool3d_with_indices = wrappers.make("max_pool3d_with_indices", __name__)
-adaptive_max_pool1d = wrappers.make("adaptive_max_pool1d", __name__)
-adaptive_max_pool2d = wrappers.make("adaptive_max_pool2d", __name__)
-adaptive_max_pool3d = wrappers.make("adaptive_max_pool3d", __name__)
-adaptive_max_pool1d_with_indices = wrappers.make("adaptive_max_pool1d_with_indices", __name__)
-adaptive_max_pool2d_with_indices = wrappers.make("adaptive_max_pool2d_with_indices", __name__)
-adaptive_max_pool3d_with_indices = wrappers.make("adaptive_max_pool3d_with_indices", __name__)
-avg_pool1d = wrappers.make("avg_pool1d", __name__)
-avg_pool2d = wrappers.make("avg_pool2d", __name__)
-avg_pool3d = wrappers.make("avg_pool3d", __name__)
-adaptive_avg_pool1d = wrappers.make("adaptive_avg_pool1d", __name__)
-adaptive_avg_pool2d = wrappers.make("adaptive_avg_pool2d", __name__)
-adaptive_avg_pool3d = wrappers.make("adaptive_avg_pool3d", __name__)
-pad = wrappers.make("pad", __name__)
+max_pool1d = wrappers.make("max_pool1d")
+max_pool2d = wrappers.make("max_pool2d")
+max_pool3d = wrappers.make("max_pool3d")
+max_pool1d_with_indices = wrappers.make("max_pool1d_with_indices")
+max_pool2d_with_indices = wrappers.make("max_pool2d_with_indices")
+max_pool3d_with_indices = wrappers.make("max_pool3d_with_indices")
+adaptive_max_pool1d = wrappers.make("adaptive_max_pool1d")
+adaptive_max_pool2d = wrappers.make("adaptive_max_pool2d")
+adaptive_max_pool3d = wrappers.make("adaptive_max_pool3d")
+adaptive_max_pool1d_with_indices = wrappers.make("adaptive_max_pool1d_with_indices")
+adaptive_max_pool2d_with_indices = wrappers.make("adaptive_max_pool2d_with_indices")
+adaptive_max_pool3d_with_indices = wrappers.make("adaptive_max_pool3d_with_indices")
+avg_pool1d = wrappers.make("avg_pool1d")
+avg_pool2d = wrappers.make("avg_pool2d")
+avg_pool3d = wrappers.make("avg_pool3d")
+adaptive_avg_pool1d = wrappers.make("adaptive_avg_pool1d")
+adaptive_avg_pool2d = wrappers.make("adaptive_avg_pool2d")
+adaptive_avg_pool3d = wrappers.make("adaptive_avg_pool3d")
+pad = wrappers.make("pad")
 reflection_pad1d = _reflection_pad("reflection_pad1d")
 reflection_pad2d = _reflection_pad("reflection_pad2d")
 reflection_pad3d = _reflection_pad("reflection_pad3d")

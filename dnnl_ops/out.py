@@ -1,11 +1,13 @@
 """The out= forms: the checks and the resizing that torch gives its own."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from dnnl_ops import geometry, routing, stock
 from dnnl_ops.ops import Op
@@ -68,9 +70,9 @@ def pool_into(
     stock_args = op, input, args, indexed
     try:
         checked = geometry.check(op, input.shape, input.stride(), args, indexed)
-    except InvalidCall:
-        stock.forward(*stock_args)  # for stock's own error
-        raise
+    except InvalidCall as error:
+        routing.quietly(stock.forward, stock_args)  # for stock's own error
+        raise RuntimeError(f"{op.name}: {error}") from None
     prepare(out, input.dtype, input, checked)
     if indices is not None:
         prepare(indices, torch.int64, input, checked)
@@ -90,3 +92,19 @@ def pool_into(
         torch.autograd.graph.increment_version(out)
     else:
         out.copy_(result)
+
+
+def pool_out(op: Op, input: Tensor, args: tuple[Any, ...], out: Tensor, original: Callable[..., Tensor]) -> Tensor:
+    """An out= call at the eager entrance, which serves plain tensors and valid arguments only."""
+    by_stock = partial(original, out=out)
+    if is_dynamo_compiling():
+        return by_stock(input, *args)
+    if not (reason := obstacle(input) or obstacle(out)):
+        try:
+            plan_for(op, input, args, False, False)
+        except InvalidCall as error:
+            reason = str(error)
+        else:
+            pool_into(op, input, args, out)
+            return out
+    return routing.refuse(op, "forward", input, reason, by_stock, (input, *args))

@@ -6,16 +6,16 @@ from types import FunctionType
 
 import torch.nn.functional
 
-from dnnl_ops import aten, settings, stock, wrappers
+from dnnl_ops import aten, functional, settings, stock
+from dnnl_ops.standin import StandIn
 from dnnl_ops.versions import require_torch
 
-# They carry stock's names, so that fx graphs and pickles made under the patch load without us.
-_WRAPPERS = {name: wrappers.make(name, torch.nn.functional.__name__) for name in stock.FUNCTIONS}
+_STAND_INS = {name: StandIn(getattr(functional, name), original) for name, original in stock.FUNCTIONS.items()}
 
 
 def _patch_functional(on: bool) -> None:
     for name, original in stock.FUNCTIONS.items():
-        setattr(torch.nn.functional, name, _WRAPPERS[name] if on else original)
+        setattr(torch.nn.functional, name, _STAND_INS[name] if on else original)
         if isinstance(original, FunctionType):  # A model that kept the original must still pickle.
             original.__module__ = stock.__name__ if on else torch.nn.functional.__name__
 

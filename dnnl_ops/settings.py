@@ -55,6 +55,8 @@ def options(engine: str | None = None, strict: bool | None = None) -> Iterator[N
     `engine` is "auto", "onednn" or "simd". With `strict`, an engine's RuntimeError is raised instead of
     falling back to stock. An option that is left out keeps its value.
     """
+    if strict not in (None, True, False):
+        raise ValueError(f"strict is {strict!r}, but must be True or False")
     before = current.engine, current.strict
     if engine is not None:
         current.engine = one_of("engine", engine, ENGINES)

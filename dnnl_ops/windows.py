@@ -58,8 +58,8 @@ def _integers(name: str, values: Any, count: int) -> tuple[int, ...]:
 
 def _per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
     if isinstance(value, tuple | list) and len(value) == 1:
-        value = value[0]
-    if not isinstance(value, tuple | list):
+        value = _integer(name, value[0])
+    elif not isinstance(value, tuple | list):
         value = _integer(name, value)
     values = _integers(name, REPEATERS[rank](value), rank)
     require(all(value >= least for value in values), f"{name} must be at least {least}")

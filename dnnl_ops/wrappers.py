@@ -1,4 +1,4 @@
-"""Makes the functions that stand in for torch.nn.functional's, with its signatures."""
+"""Makes our forms of torch.nn.functional's functions, with its signatures."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ from torch import Tensor
 from dnnl_ops import stock
 from dnnl_ops.eager import pool
 from dnnl_ops.ops import ADAPTIVE_AVG, ADAPTIVE_MAX, AVG, MAX, OPS, REFLECTION, Op
+from dnnl_ops.out import pool_out
 from dnnl_ops.torch_private.script import script_as
 
 Function = Callable[..., Any]
@@ -50,6 +51,8 @@ def _avg_pool(op: Op, original: Function) -> Function:
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,
+        *,
+        out: Tensor | None = None,
     ) -> Tensor:
         args = (
             kernel_size,
@@ -59,6 +62,8 @@ def _avg_pool(op: Op, original: Function) -> Function:
             count_include_pad,
             divisor_override,
         )
+        if out is not None:
+            return pool_out(op, input, args, out, original)
         return pool(op, input, args, False, original, input, *args)
 
     return avg_pool1d if op.rank == 1 else avg_pool
@@ -83,7 +88,8 @@ def _pad(original: Function) -> Function:
     by_length = {2 * op.rank: op for op in OPS.values() if op.family is REFLECTION}
 
     def pad(input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:
-        if mode == "reflect" and isinstance(pad, (tuple, list)) and len(pad) in by_length and not value:
+        reflects = mode == "reflect" and (value is None or (isinstance(value, (int, float)) and value == 0))
+        if reflects and isinstance(pad, (tuple, list)) and len(pad) in by_length:
             return pool(by_length[len(pad)], input, (pad,), False, original, input, pad, mode, value)
         return original(input, pad, mode, value)
 
@@ -98,8 +104,8 @@ _MAKERS: dict[object, Callable[..., Function]] = {
 }
 
 
-def make(name: str, module: str) -> Function:
-    """A stand-in for the stock function of this name, which pickle and fx will look for in `module`."""
+def make(name: str) -> Function:
+    """Our form of the stock function of this name."""
     original = stock.FUNCTIONS[name]
     if name == "pad":
         wrapper = _pad(original)
@@ -109,6 +115,6 @@ def make(name: str, module: str) -> Function:
         op = OPS[name.removesuffix("_with_indices")]
         wrapper = _MAKERS[op.family](op, original, always_indices=True)
     wrapper.__name__ = wrapper.__qualname__ = name
-    wrapper.__module__, wrapper.__doc__ = module, original.__doc__
+    wrapper.__module__, wrapper.__doc__ = "dnnl_ops.functional", original.__doc__
     script_as(wrapper, original)
     return wrapper

@@ -1,10 +1,18 @@
+import os
+import platform
+import subprocess
+import sys
+import textwrap
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import dnnl_ops
+from dnnl_ops import plans
 from dnnl_ops.versions import FULL_SUPPORT
 
+pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
@@ -35,3 +43,54 @@ def dpcpp(recent_torch):
 @pytest.fixture(params=["cpu", "dpcpp"])
 def device(request):
     return request.getfixturevalue("dpcpp") if request.param == "dpcpp" else torch.device("cpu")
+
+
+@pytest.fixture(params=["functional", "aten"])
+def level(request):
+    if request.param == "aten":
+        request.getfixturevalue("recent_torch")
+    return request.param
+
+
+@pytest.fixture
+def fresh_plans():
+    """For a test that changes what a plan would hold: no plan comes in, and none goes out."""
+    plans.clear()
+    yield
+    plans.clear()
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a program in a fresh process, which must end cleanly, and returns what it printed."""
+
+    def run(source, *args, **environment):
+        script = tmp_path / "program.py"
+        script.write_text(textwrap.dedent(source))
+        done = subprocess.run(
+            [sys.executable, script, *args],
+            env=os.environ | {"OMP_NUM_THREADS": "1"} | environment,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def onednn_library():
+    if platform.machine() != "x86_64":
+        pytest.skip("oneDNN comes as a wheel for x86-64 only")
+
+
+@pytest.fixture(params=["simd", "onednn"])
+def engine(request):
+    """Each engine in turn, named in the options."""
+    if request.param == "onednn":
+        request.getfixturevalue("onednn_library")
+    with dnnl_ops.options(engine=request.param):
+        yield request.param

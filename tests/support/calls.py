@@ -105,3 +105,23 @@ def draw(rng, family, dtypes=FLOATS, most_cells=100_000, special=True):
     else:
         call = (adaptive if family.startswith("adaptive") else sliding)(rng, family, sizes)
     return call, laid_out(rng, values(rng, (batch, channels, *sizes), rng.choice(dtypes), special))
+
+
+def everyday():
+    """One call of every op, by its name, with the shape of an input. Each has uneven or clipped windows."""
+    found = {}
+    for rank, shape in ((1, (2, 3, 11)), (2, (2, 3, 7, 8)), (3, (2, 2, 4, 5, 6))):
+        for family, args, kwargs in (
+            ("max_pool", (3, 2, 1), {"ceil_mode": True}),
+            ("avg_pool", (3, 2, 1), {"count_include_pad": False}),
+            ("adaptive_max_pool", ((3, 2, 4)[:rank],), {}),
+            ("adaptive_avg_pool", ((3, 2, 4)[:rank],), {}),
+        ):
+            found[f"{family}{rank}d"] = Call(f"{family}{rank}d", args, kwargs), shape
+        found[f"reflection_pad{rank}d"] = Call("pad", ((2, 1, -1, 3, 0, 1)[: 2 * rank],), {"mode": "reflect"}), shape
+    return found
+
+
+EVERYDAY = everyday()
+# What differs between engines' routes and Functions: every family, and the planes of one row that 1-D becomes.
+SOME = ("max_pool1d", "max_pool2d", "avg_pool3d", "adaptive_max_pool2d", "adaptive_avg_pool1d", "reflection_pad2d")

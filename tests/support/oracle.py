@@ -1,6 +1,7 @@
 """Runs one call through dnnl-ops, and holds it to the promise: stock's answer, taken in float64."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import torch
@@ -94,20 +95,29 @@ def _stock_strides(call, input, backward):
     return output, torch.autograd.grad(output, twin, torch.zeros(output.shape))[0]
 
 
-def check(call, input, engine="simd", backward=None, grad=None):
-    """Assert stock's answer, forward and (by default, for floats) backward. Returns the report."""
+def check(call, input, engine="simd", backward=None, grad=None, aten=False):
+    """Assert stock's answer, forward and (by default, for floats) backward. Returns the report.
+
+    With `aten`, the call goes through torch's own function, and reaches us below autograd.
+    """
     backward = input.is_floating_point() if backward is None else backward
     input = input.detach().requires_grad_(backward)
     exact = input.detach().cpu().double().contiguous()
-    with dnnl_ops.options(engine=engine, strict=True), dnnl_ops.record() as report:
-        output, indices = parts(call.ours(input))
-        if backward:
+    patch = dnnl_ops.patch(level="aten") if aten and input.is_cpu else nullcontext()
+    with patch, dnnl_ops.options(engine=engine, strict=True), dnnl_ops.record() as report:
+        output, indices = parts((call.stock if aten else call.ours)(input))
+        # What a named engine declines has stock's own faults, and its backward may write out of bounds.
+        declined = engine != "auto" and "stock" in engines(report)
+        if backward and not declined:
             grad = torch.randn(output.shape).to(output) if grad is None else grad.expand_as(output).to(output)
             (gradient,) = torch.autograd.grad(output, input, grad)
     if engine == "simd" and output.numel():
-        assert engines(report) == {"simd"}, str(report)
-    if "stock" in engines(report) and input.dtype not in (torch.float32, torch.float64):
-        return report  # Stock's own 16-bit sums are outside the promise.
+        is_plain_mean = aten and backward and output.shape[-call.rank :].numel() == 1 and not report.rows
+        assert engines(report) == {"simd"} or is_plain_mean, str(report)
+    if declined:
+        assert_same(output.detach(), parts(call.stock(input.detach().cpu()))[0])
+        return report
+    backward = backward and (engine == "auto" or "stock" not in engines(report))
 
     expected, found = _maximum(call, exact) if "max" in call.name else (call.stock(exact), None)
     like_output, like_gradient = _stock_strides(call, input, backward)

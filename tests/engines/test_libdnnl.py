@@ -1,0 +1,66 @@
+"""Without a oneDNN library, everything works on the other engines."""
+
+import ctypes.util
+from importlib.metadata import PackageNotFoundError
+
+import pytest
+import torch
+from support.calls import EVERYDAY
+from support.oracle import Call, channels_last, check, engines
+
+from dnnl_ops import system
+from dnnl_ops.engines import libdnnl
+
+
+@pytest.fixture(autouse=True)
+def load_anew(fresh_plans):
+    libdnnl._load.cache_clear()
+    yield
+    libdnnl._load.cache_clear()
+
+
+@pytest.fixture(params=["not installed", "no such file", "another library"])
+def why_missing(request, monkeypatch, tmp_path):
+    def not_installed(name):
+        raise PackageNotFoundError(name)
+
+    if request.param == "not installed":
+        monkeypatch.delenv("DNNL_OPS_LIBRARY", raising=False)
+        monkeypatch.setattr(libdnnl, "files", not_installed)
+        return "install onednn-cpu-gomp"
+    if request.param == "no such file":
+        monkeypatch.setenv("DNNL_OPS_LIBRARY", str(tmp_path / "absent.so"))
+        return "absent.so"
+    monkeypatch.setenv("DNNL_OPS_LIBRARY", ctypes.util.find_library("m"))
+    return "dnnl_version"
+
+
+def test_the_named_engine_hands_over_to_stock_and_says_why(why_missing):
+    (row,) = check(Call("avg_pool2d", (2,)), torch.randn(1, 3, 8, 8), "onednn").rows
+    assert row.engine == "stock"
+    assert why_missing in row.reason
+
+
+def test_auto_serves_on_the_simd_kernels(why_missing):
+    for call, (_, _, *sides) in EVERYDAY.values():
+        assert engines(check(call, channels_last(torch.randn(8, 256, *sides)), "auto")) == {"simd"}
+
+
+def test_info_says_why(why_missing):
+    facts = system.describe()
+    assert facts["onednn"].startswith("unavailable") and why_missing in facts["onednn"]
+    assert facts["simd"].startswith("works")
+
+
+def test_the_variable_names_the_library(onednn_library, monkeypatch, tmp_path):
+    (tmp_path / "mine.so").symlink_to(libdnnl._path())
+    monkeypatch.setenv("DNNL_OPS_LIBRARY", str(tmp_path / "mine.so"))
+    libdnnl._load.cache_clear()
+    assert "mine.so" in repr(libdnnl.library())
+    assert libdnnl.version().startswith("3.")
+
+
+def test_another_major_version_is_refused(onednn_library, monkeypatch):
+    monkeypatch.setattr(libdnnl, "_version", lambda library: (2, 7, 0))
+    libdnnl._load.cache_clear()
+    assert "is oneDNN 2.x, and 3.x is needed" in system.describe()["onednn"]
