@@ -196,7 +196,7 @@ struct Cells<T, int16_t> {
 template <class A, class T>
 [[gnu::noinline, gnu::cold]] Vec<A> load_some(const T* from, i64 count) {
   T cells[kLanes<A>] = {};
-  std::memcpy(cells, from, count * sizeof(T));
+  for (i64 i = 0; i < count; ++i) cells[i] = from[i];
   return Cells<T, A>::load(cells);
 }
 
