@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,12 +12,15 @@ from dnnl_ops import routing
 from dnnl_ops.ops import OPS, Op
 from dnnl_ops.plans import backward_plan_for, plan_for
 from dnnl_ops.stock import inside
-from dnnl_ops.torch_private.eager import obstacle, storage_obstacle, unobserved
-from dnnl_ops.torch_private.library import withdraw
+from dnnl_ops.torch_private.eager import obstacle, storage_obstacle, uncompiled, unobserved
+from dnnl_ops.torch_private.library import redispatch_to_backend, withdraw
 from dnnl_ops.windows import InvalidCall
 
 Kernel = Callable[..., Any]
 _libraries: dict[str, torch.library.Library] = {}
+# A composite op must get no kernel at a device's own key: autograd would lose the composite, and export and
+# compile would stop decomposing it. This key is the last one that a call passes before the device's.
+_INFERENCE = "BackendSelect"
 
 
 def forward(
@@ -94,33 +98,50 @@ def _shortcut_kernel(op: Op, original: Kernel) -> Kernel:
     return kernel
 
 
-def _overrides(key: str) -> Iterator[tuple[Op, str, str, Callable[[Op, Kernel], Kernel]]]:
+def _inference_kernel(op: Op) -> Kernel:
+    """The shortcut for inference mode, which passes over autograd's keys. Every device's calls come by."""
+    onward = partial(redispatch_to_backend, getattr(torch.ops.aten, op.name).default)
+    shortcut = _shortcut_kernel(op, onward)
+
+    def kernel(keys: object, input: Tensor, *args: Any) -> Any:
+        return (shortcut if covers(input) else onward)(keys, input, *args)
+
+    return kernel
+
+
+def _overrides(key: str) -> Iterator[tuple[str, str, Kernel]]:
+    """Each op's name, a dispatch key, and our kernel for it."""
+
+    def around(make: Callable[[Op, Kernel], Kernel], op: Op, name: str, at: str) -> tuple[str, str, Kernel]:
+        return name, at, make(op, torch.library.get_kernel(f"aten::{name}", at).call_boxed)
+
     for op in OPS.values():
+        if key == _INFERENCE:
+            if op.shortcut:
+                yield op.name, key, _inference_kernel(op)
+            continue
         if op.rank == op.aten_rank:
-            yield op, op.family.aten_forward.format(op.rank), key, _forward_kernel
-            yield op, op.family.aten_backward.format(op.rank), key, _backward_kernel
-        if op.shortcut:  # With a kernel at the device's key alone, autograd would lose the composite.
-            yield op, op.name, key, _shortcut_kernel
-            yield op, op.name, f"Autograd{key}", _shortcut_kernel
+            yield around(_forward_kernel, op, op.family.aten_forward.format(op.rank), key)
+            yield around(_backward_kernel, op, op.family.aten_backward.format(op.rank), key)
+        if op.shortcut:
+            yield around(_shortcut_kernel, op, op.name, f"Autograd{key}")
 
 
 def install(key: str) -> None:
     """Put our kernels at a dispatch key, "CPU" or "PrivateUse1". Those that stood there serve as stock."""
-    if key in _libraries:
-        return
-    kernels = [
-        (name, make(op, torch.library.get_kernel(f"aten::{name}", at).call_boxed), at)
-        for op, name, at, make in _overrides(key)
-    ]
-    library = _libraries[key] = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, kernel, at in kernels:
-            library.impl(name, kernel, at, with_keyset=True)
+    for missing in {key, _INFERENCE} - _libraries.keys():
+        kernels = list(_overrides(missing))
+        library = _libraries[missing] = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            for name, at, kernel in kernels:
+                library.impl(name, uncompiled(kernel), at, with_keyset=True)
 
 
 def remove(key: str) -> None:
     withdraw(_libraries.pop(key))
+    if _libraries.keys() == {_INFERENCE}:
+        withdraw(_libraries.pop(_INFERENCE))
 
 
 def covers(input: object) -> bool:

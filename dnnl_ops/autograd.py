@@ -11,7 +11,7 @@ from dnnl_ops.engines import Indices
 from dnnl_ops.geometry import Geometry
 from dnnl_ops.ops import ADAPTIVE_AVG, ADAPTIVE_MAX, AVG, MAX, REFLECTION
 from dnnl_ops.plans import Choice, Plan, plan_for
-from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked
+from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked, uncompiled
 
 
 def _stock_forward(*args: Any) -> Any:
@@ -72,6 +72,7 @@ class _PoolingFunction(Function):
         return output, indices
 
     @staticmethod
+    @uncompiled
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, None, None]:
         if grad is None:
             return None, None, None
@@ -95,6 +96,7 @@ class _BackwardFunction(Function):
         return _backward(plan, grad, input, indices).detach()
 
     @staticmethod
+    @uncompiled
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, Tensor | None, None, None]:
         input, indices = ctx.saved_tensors
         flat = torch.zeros_like(input) if ctx.needs_input_grad[1] else None

@@ -12,10 +12,11 @@ from dnnl_ops.autograd import FUNCTIONS
 from dnnl_ops.ops import MAX, Op
 from dnnl_ops.plans import plan_for
 from dnnl_ops.stock import inside
-from dnnl_ops.torch_private.eager import obstacle
+from dnnl_ops.torch_private.eager import has_only_a_default_device, obstacle, uncompiled, unobserved
 from dnnl_ops.windows import InvalidCall
 
 
+@uncompiled
 def pool(
     op: Op, input: Tensor, args: tuple[Any, ...], indices: bool, stock: Callable[..., Any], *stock_args: Any
 ) -> Any:
@@ -23,6 +24,9 @@ def pool(
     if is_dynamo_compiling() or inside.eager or inside.routing:
         return stock(*stock_args)
     if reason := obstacle(input):
+        if has_only_a_default_device(input):
+            with unobserved():
+                return pool(op, input, args, indices, stock, *stock_args)
         return hand_over(op, input, reason, stock, stock_args)
     training = input.requires_grad and is_grad_enabled()
     try:

@@ -41,7 +41,7 @@ def prepare(out: Tensor, dtype: torch.dtype, input: Tensor, checked: geometry.Ge
     name, shape = checked.op.name, checked.output_shape
     if out.dtype != dtype:
         raise RuntimeError(f"{name}: Expected out tensor to have dtype {dtype}, but got {out.dtype} instead")
-    if out.device != input.device:
+    if not {out.device.type, input.device.type} <= {"cpu", "dpcpp"} and out.device != input.device:
         raise RuntimeError(f"{name}: out is on {out.device}, but the input is on {input.device}")
     if torch.is_grad_enabled() and (input.requires_grad or out.requires_grad):
         raise RuntimeError(
@@ -94,7 +94,9 @@ def pool_into(
         out.copy_(result)
 
 
-def pool_out(op: Op, input: Tensor, args: tuple[Any, ...], out: Tensor, original: Callable[..., Tensor]) -> Tensor:
+def pool_out(
+    op: Op, input: Tensor, args: tuple[Any, ...], out: Tensor, original: Callable[..., Tensor]
+) -> Tensor:
     """An out= call at the eager entrance, which serves plain tensors and valid arguments only."""
     by_stock = partial(original, out=out)
     if is_dynamo_compiling():

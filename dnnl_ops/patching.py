@@ -10,7 +10,9 @@ from dnnl_ops import aten, functional, settings, stock
 from dnnl_ops.standin import StandIn
 from dnnl_ops.versions import require_torch
 
-_STAND_INS = {name: StandIn(getattr(functional, name), original) for name, original in stock.FUNCTIONS.items()}
+_STAND_INS = {
+    name: StandIn(getattr(functional, name), original) for name, original in stock.FUNCTIONS.items()
+}
 
 
 def _patch_functional(on: bool) -> None:

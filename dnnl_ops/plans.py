@@ -88,11 +88,6 @@ class _Choices(dict[str, Choice]):
 _plans: dict[object, Plan] = {}
 
 
-def _spell(op: Op, input: torch.Tensor, args: Sequence[Any]) -> bytes:
-    """Arguments that marshal refuses, such as a torch.Size, spelled in plain values."""
-    return marshal.dumps(geometry.check(op, input.shape, input.stride(), args, False).windows.args, 2)
-
-
 def plan_for(op: Op, input: torch.Tensor, args: Sequence[Any], indices: bool, training: bool) -> Plan:
     """The forward plan of a call on a plain tensor, or InvalidCall.
 
@@ -102,16 +97,23 @@ def plan_for(op: Op, input: torch.Tensor, args: Sequence[Any], indices: bool, tr
         # Unlike the arguments themselves, these bytes hash lists and tell 2 from 2.0, which stock refuses.
         spelling = marshal.dumps(args, 2)
     except ValueError:
-        spelling = _spell(op, input, args)
-    key = (op, input.shape, input.stride(), input.dtype, spelling, indices, training)
-    plan = _plans.get(key)
-    if plan is None:
-        own = training and op.family.reduction == "max"
-        kind = Indices.STOCK if indices else Indices.OWN if own else Indices.NONE
-        checked = geometry.check(op, input.shape, input.stride(), args, indexed=bool(kind))
-        if len(_plans) >= CAPACITY:
-            clear()  # Rebuilding a plan costs less than keeping an order of use on every call.
-        plan = _plans[key] = Plan(Task(checked, input.dtype, False, kind), training)
+        spelling = b""
+    call = op, input.shape, input.stride(), input.dtype, indices, training
+    return _plans.get((call, spelling)) or _plans.get((call, repr(args))) or _make(call, args, spelling)
+
+
+def _make(call: tuple[Any, ...], args: Sequence[Any], spelling: bytes) -> Plan:
+    op, shape, strides, dtype, indices, training = call
+    own = training and op.family.reduction == "max"
+    kind = Indices.STOCK if indices else Indices.OWN if own else Indices.NONE
+    plan = Plan(
+        Task(geometry.check(op, shape, strides, args, indexed=bool(kind)), dtype, False, kind), training
+    )
+    if len(_plans) >= CAPACITY:
+        clear()  # Rebuilding a plan costs less than keeping an order of use on every call.
+    # marshal refuses a torch.Size, and forgets a numpy value's type. Those are known by their slower repr.
+    faithful = spelling and repr(marshal.loads(spelling)) == repr(args)
+    _plans[call, spelling if faithful else repr(args)] = plan
     return plan
 
 

@@ -88,6 +88,8 @@ def _launch(
     input: Tensor | None,
     target: Tensor | None,
 ) -> Any:
+    if not source.data_ptr():
+        raise Declined("the tensor's memory is not allocated")
     if source.stride() != plan.source_strides:
         source = _in_layout(source, plan.source_strides)
     if target is None:

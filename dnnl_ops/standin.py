@@ -6,6 +6,7 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
+from dnnl_ops.torch_private.eager import uncompiled
 from dnnl_ops.torch_private.script import script_as
 
 
@@ -20,7 +21,11 @@ class StandIn(partial[Any]):
     __wrapped__: Callable[..., Any]
 
     def __new__(cls, wrapper: Callable[..., Any], original: Callable[..., Any]) -> "StandIn":
-        self = super().__new__(cls, wrapper)
+        # Dynamo compiles the caller of a function of torch's, never the function. It marks code: copy that.
+        code, defaults = wrapper.__code__.replace(), wrapper.__defaults__
+        twin = FunctionType(code, wrapper.__globals__, wrapper.__name__, defaults, wrapper.__closure__)
+        twin.__kwdefaults__ = wrapper.__kwdefaults__
+        self = super().__new__(cls, uncompiled(twin))
         vars(self).update(__wrapped__=original, __module__=original.__module__, __doc__=original.__doc__)
         script_as(self, original)
         return self

@@ -3,7 +3,7 @@
 A rule takes the input's spatial sizes, then aten's arguments. Sizes may be symbolic.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ def require(condition: bool, problem: str) -> None:
 def _integer(name: str, value: Any) -> Any:
     if isinstance(value, torch.SymInt):
         return value
-    if isinstance(value, torch.Tensor) and value.dim() == 0:
+    if isinstance(value, torch.Tensor) and value.numel() == 1:
         value = value.item()
     require(isinstance(value, Integral) and not isinstance(value, bool), f"{name} must hold integers")
     require(abs(int(value)) < INT32_LIMIT, f"{name} is too large")
@@ -121,10 +121,10 @@ def average(
 
 def adaptive(sizes: Sequence[int], output_size: Any) -> Windows:
     rank = len(sizes)
-    if isinstance(output_size, tuple | list):
-        require(len(output_size) == rank, f"output_size must hold {rank} sizes")
-        if rank > 1:  # Stock's 1-D forms take no None.
-            output_size = [old if new is None else new for old, new in zip(sizes, output_size, strict=True)]
+    if rank > 1 and not isinstance(output_size, int | torch.SymInt):  # Only these take None, or an array.
+        sized = isinstance(output_size, Collection) and getattr(output_size, "ndim", 1) == 1
+        require(sized and len(output_size) == rank, f"output_size must hold {rank} sizes")
+        output_size = [old if new is None else new for old, new in zip(sizes, output_size, strict=True)]
     outputs = _per_axis("output_size", output_size, rank, 0)
     return Windows((outputs,), tuple(map(Axis, sizes, outputs)))
 

@@ -26,7 +26,8 @@ def _max_pool(op: Op, original: Function, always_indices: bool = False) -> Funct
         return_indices: bool = False,
     ) -> Any:
         args = kernel_size, stride, padding, dilation, ceil_mode
-        return pool(op, input, args, always_indices or return_indices, original, input, *args, return_indices)
+        indices = True if always_indices or return_indices else False  # noqa: SIM210 (quicker than bool())
+        return pool(op, input, args, indices, original, input, *args, return_indices)
 
     return max_pool
 
@@ -71,7 +72,7 @@ def _avg_pool(op: Op, original: Function) -> Function:
 
 def _adaptive_max_pool(op: Op, original: Function, always_indices: bool = False) -> Function:
     def adaptive_max_pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-        indices = always_indices or return_indices
+        indices = True if always_indices or return_indices else False  # noqa: SIM210
         return pool(op, input, (output_size,), indices, original, input, output_size, return_indices)
 
     return adaptive_max_pool

@@ -3,6 +3,7 @@ import platform
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,11 +11,23 @@ from hypothesis import HealthCheck, settings
 
 import dnnl_ops
 from dnnl_ops import plans
+from dnnl_ops.engines import simd
 from dnnl_ops.versions import FULL_SUPPORT
 
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kernels", type=Path, metavar="DIR", help="load libkernels_*.so from this directory")
+
+
+def pytest_configure(config):
+    if directory := config.getoption("kernels"):
+        if not (directory / "libkernels_baseline.so").exists():
+            raise pytest.UsageError(f"--kernels: there is no libkernels_baseline.so in {directory}")
+        simd.native_directory = directory.resolve
 
 
 @pytest.fixture(autouse=True)

@@ -167,8 +167,6 @@ class Primitive:
         if size := self.bytes[SCRATCHPAD]:
             buffers = (*buffers, buffers[0].new_empty(size, dtype=torch.uint8))
         for memory, buffer in zip(self._memories, buffers):  # noqa: B905 (the scratchpad may be absent)
-            if not (pointer := buffer.data_ptr()):
-                raise Declined("the tensor's memory is not allocated")
-            _check(library.dnnl_memory_set_data_handle(memory, pointer), "memory_set_data_handle")
+            _check(library.dnnl_memory_set_data_handle(memory, buffer.data_ptr()), "memory_set_data_handle")
         status = library.dnnl_primitive_execute(self._primitive, self._stream, len(buffers), self._arguments)
         _check(status or library.dnnl_stream_wait(self._stream), "primitive_execute")

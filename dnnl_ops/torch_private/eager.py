@@ -1,11 +1,19 @@
 """What the way of an eager call needs from torch's private API."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
 # How torch.nn turns an int into one value for each axis.
 from torch.nn.modules.utils import _pair, _single, _triple
 
+# The mode behind torch.set_default_device, which changes only what factory functions do.
+from torch.utils._device import DeviceContext
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 REPEATERS = {1: _single, 2: _pair, 3: _triple}
 
 # No public call tells whether a tensor is plain bytes in host memory. Its dispatch keys do, in one look-up:
@@ -53,6 +61,24 @@ def obstacle(tensor: torch.Tensor) -> str:
     if _tracing():
         return "torch.jit.trace is active"
     return storage_obstacle(tensor)
+
+
+def has_only_a_default_device(tensor: torch.Tensor) -> bool:
+    """Whether no __torch_function__ but the default device's would see a call on this tensor."""
+    modes = type(tensor) in _PLAIN_TYPES and torch.overrides._get_current_function_mode_stack()
+    return bool(modes) and _has_torch_function(tensor) and all(type(mode) is DeviceContext for mode in modes)
+
+
+def uncompiled(function: _Function) -> _Function:
+    """Keep Dynamo from starting a compilation at this function, or at any that it calls.
+
+    Eager code that runs inside a compiled function has each of its Python calls offered to Dynamo, which
+    passes over torch's own. The public `torch.compiler.disable` imports Dynamo, costs a microsecond a call,
+    and also breaks the graphs that trace through the function.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
 
 
 def saved_tensors_are_hooked() -> bool:

@@ -41,7 +41,10 @@ def reasons(report):
 )
 def test_runs_forward_and_backward(call, shape, layout, device):
     report = check(call, layout(torch.randn(shape)).to(device), "onednn")
-    assert [(row.direction, row.engine) for row in report.rows] == [("forward", "onednn"), ("backward", "onednn")]
+    assert [(row.direction, row.engine) for row in report.rows] == [
+        ("forward", "onednn"),
+        ("backward", "onednn"),
+    ]
 
 
 @pytest.mark.parametrize("family", ["max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"])
@@ -73,7 +76,9 @@ def test_bytes(dtype, layout):
 @LAYOUTS
 @pytest.mark.parametrize("engine", ["auto", "onednn", "simd"])
 @pytest.mark.parametrize("value", [math.nan, -math.inf, torch.finfo(torch.float32).min])
-@pytest.mark.parametrize("where", [(...,), (-1, -1, -1, -1), (0, 0, slice(2), slice(2))], ids=["all", "last", "corner"])
+@pytest.mark.parametrize(
+    "where", [(...,), (-1, -1, -1, -1), (0, 0, slice(2), slice(2))], ids=["all", "last", "corner"]
+)
 def test_values_that_its_maximum_mishandles(where, value, engine, layout):
     input = layout(torch.randn(2, 19, 9, 9))
     input[where] = value

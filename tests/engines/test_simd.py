@@ -169,13 +169,17 @@ def test_huge_arguments_on_a_small_input(call):
     input = torch.randn(1, 3, 4, 5)
     same = call if call.args[0] in (1, 2) else None
     if same is None:  # Stock walks through the padding cell by cell. A window of 11 covers a side as well.
-        same = Call(call.name, (tuple(min(k, 11) for k in call.args[0]), 1, tuple(min(p, 5) for p in call.args[2])))
+        same = Call(
+            call.name, (tuple(min(k, 11) for k in call.args[0]), 1, tuple(min(p, 5) for p in call.args[2]))
+        )
     for laid_out in (input, channels_last(input)):
         leaf = laid_out.clone().requires_grad_()
         with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
             ours = call.ours(laid_out), *torch.autograd.grad(call.ours(leaf).sum(), leaf)
         assert engines(report) == {"simd"}
-        torch.testing.assert_close(ours, (same.stock(laid_out), *torch.autograd.grad(same.stock(leaf).sum(), leaf)))
+        torch.testing.assert_close(
+            ours, (same.stock(laid_out), *torch.autograd.grad(same.stock(leaf).sum(), leaf))
+        )
 
 
 def test_memory_at_an_odd_address():

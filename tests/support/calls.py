@@ -3,7 +3,6 @@
 import math
 
 import torch
-
 from support.oracle import Call, channels_last
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -15,7 +14,10 @@ LONG_SIDES = {1: (700, 7001, 40000), 2: (90, 150, 300, 7001), 3: (40, 90, 7001)}
 
 
 def sides(rng, rank, most_cells):
-    chosen = [rng.choice(EDGES if rng.random() < 0.8 else LONG_SIDES[rank]) + rng.choice((0, 0, 0, 3)) for _ in range(rank)]
+    chosen = [
+        rng.choice(EDGES if rng.random() < 0.8 else LONG_SIDES[rank]) + rng.choice((0, 0, 0, 3))
+        for _ in range(rank)
+    ]
     while math.prod(chosen) > most_cells:
         axis = rng.randrange(rank)
         chosen[axis] = max(chosen[axis] // 3, 1)
@@ -26,7 +28,9 @@ def sliding(rng, family, sizes):
     rank, axes = len(sizes), []
     usual = rng.choice((None, None, None, (2, 2), (3, 2), (3, 1), (4, 4)))
     for size in sizes:
-        kernel = rng.choice((1, 2, 3, 4, 5, 6, 7, 9, 13, 25, 31, 70, min(size, 300))[: 8 if rank == 3 else None])
+        kernel = rng.choice(
+            (1, 2, 3, 4, 5, 6, 7, 9, 13, 25, 31, 70, min(size, 300))[: 8 if rank == 3 else None]
+        )
         kernel, stride = usual or (kernel, rng.choice((1, 1, 1, 2, 2, 3, 4, 5, kernel)))
         dilation = rng.choice((1, 1, 1, 2, 3)) if family == "max_pool" and not usual else 1
         padding = rng.choice((0, kernel // 2, rng.randint(0, kernel // 2)))
@@ -46,7 +50,10 @@ def sliding(rng, family, sizes):
 
 def adaptive(rng, family, sizes):
     rank = len(sizes)
-    outputs = [rng.choice((1, 2, 3, 7, size, size // 2 + 1, max(size // 3, 1), size + 1, 2 * size + 1)) for size in sizes]
+    outputs = [
+        rng.choice((1, 2, 3, 7, size, size // 2 + 1, max(size // 3, 1), size + 1, 2 * size + 1))
+        for size in sizes
+    ]
     outputs = rng.choice((outputs, outputs, outputs, [1] * rank, [*outputs[:1], 1, 1][:rank]))
     if rank > 1 and rng.random() < 0.1:
         outputs[0] = None
@@ -68,7 +75,9 @@ def values(rng, shape, dtype, special=True):
     generator = torch.Generator().manual_seed(rng.randrange(1000))
     if not dtype.is_floating_point:
         info = torch.iinfo(dtype)
-        return torch.randint(info.min, rng.choice((info.min + 2, info.max + 1)), shape, generator=generator).to(dtype)
+        return torch.randint(
+            info.min, rng.choice((info.min + 2, info.max + 1)), shape, generator=generator
+        ).to(dtype)
     cells = torch.randn(shape, generator=generator, dtype=torch.float64)
     kind = rng.choice(("normal", "normal", "ties", "constant", "holes") if special else ("normal", "ties"))
     if kind == "ties":
@@ -82,7 +91,9 @@ def values(rng, shape, dtype, special=True):
 
 
 def laid_out(rng, tensor):
-    kind = rng.choice(("plain",) * 4 + ("channels_last",) * 4 + ("sliced", "transposed", "expanded", "unbatched"))
+    kind = rng.choice(
+        ("plain",) * 4 + ("channels_last",) * 4 + ("sliced", "transposed", "expanded", "unbatched")
+    )
     if kind == "channels_last":
         return channels_last(tensor)
     if kind == "sliced":
@@ -118,10 +129,20 @@ def everyday():
             ("adaptive_avg_pool", ((3, 2, 4)[:rank],), {}),
         ):
             found[f"{family}{rank}d"] = Call(f"{family}{rank}d", args, kwargs), shape
-        found[f"reflection_pad{rank}d"] = Call("pad", ((2, 1, -1, 3, 0, 1)[: 2 * rank],), {"mode": "reflect"}), shape
+        found[f"reflection_pad{rank}d"] = (
+            Call("pad", ((2, 1, -1, 3, 0, 1)[: 2 * rank],), {"mode": "reflect"}),
+            shape,
+        )
     return found
 
 
 EVERYDAY = everyday()
 # What differs between engines' routes and Functions: every family, and the planes of one row that 1-D becomes.
-SOME = ("max_pool1d", "max_pool2d", "avg_pool3d", "adaptive_max_pool2d", "adaptive_avg_pool1d", "reflection_pad2d")
+SOME = (
+    "max_pool1d",
+    "max_pool2d",
+    "avg_pool3d",
+    "adaptive_max_pool2d",
+    "adaptive_avg_pool1d",
+    "reflection_pad2d",
+)

@@ -50,7 +50,11 @@ def assert_same(actual, expected):
 def assert_sum(actual, expected, magnitude, cells):
     """Within (4 + sqrt(n)) epsilons of the cells' magnitude, plus one rounding to the output's type."""
     actual, info = actual.cpu(), torch.finfo(actual.dtype)
-    error = (4 + math.sqrt(cells)) * torch.finfo(torch.promote_types(actual.dtype, torch.float32)).eps * magnitude.abs()
+    error = (
+        (4 + math.sqrt(cells))
+        * torch.finfo(torch.promote_types(actual.dtype, torch.float32)).eps
+        * magnitude.abs()
+    )
     error = error + (expected.abs() + error).clamp(min=info.tiny) * info.eps / 2
     right = ((actual - expected).abs() <= error) & expected.isfinite()
     right |= (actual == expected.to(actual.dtype)) | (actual.isnan() & expected.isnan())
@@ -64,7 +68,10 @@ def _window_cells(call, input, output):
         return 1, 3**rank
     if call.name.startswith("adaptive"):
         sides = list(zip(input.shape[-rank:], output.shape[-rank:], strict=True))
-        return [math.prod(min(-(-a // b) + bool(a % b), a) for a, b in s) for s in (sides, [s[::-1] for s in sides])]
+        return [
+            math.prod(min(-(-a // b) + bool(a % b), a) for a, b in s)
+            for s in (sides, [s[::-1] for s in sides])
+        ]
     kernel = torch.tensor(call.args[0] if call.args else call.kwargs["kernel_size"]).expand(rank)
     return int(kernel.prod()), int(torch.minimum(kernel, torch.tensor(output.shape[-rank:])).prod())
 
