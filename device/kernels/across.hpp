@@ -24,12 +24,17 @@ KERNEL void shifted_taps(const Rows<Op> rows, const Sink<Op, T>& sink, const i64
   }
 }
 
-// One channel, with a stride of 2 and windows of 2 or 3 cells.
-template <int Kernel, class Op, class T>
-KERNEL void unzipped_taps(const Rows<Op> rows, const Sink<Op, T>& sink) {
+// One channel, with a stride of 2. K is 0 for any `count`.
+template <int K, class Op, class T>
+KERNEL void unzipped_taps(const Rows<Op> rows, const Sink<Op, T>& sink, i64 count) {
   sink.write_vectors([=](i64 row, i64 i) {
     const auto at = [&](i64 cell) { return rows.load(row * rows.pitch + i * 2 + cell); };
-    return in_order<2>(reduce<Op, Kernel>([&](int t) { return strided_tap<Op, 2>(at, t); }));
+    if constexpr (K == 0) {
+      return in_order<2>(reduce<Op>(
+          count, [&](i64 t) { return strided_tap<Op, 2>([&](i64 cell) { return at(cell + t); }, 0); }));
+    } else {
+      return in_order<2>(reduce<Op, K>([&](int t) { return strided_tap<Op, 2>(at, t); }));
+    }
   });
 }
 
@@ -67,16 +72,17 @@ KERNEL void grouped_taps(const Rows<Op> rows, const Sink<Op, T>& sink, const Win
   });
 }
 
-// One channel, more outputs than cells: a vector's windows all start within one vector of the row. For each
+// Few channels, more outputs than cells: a vector's windows all start within one vector of the row. For each
 // vector, `lanes` holds their starts from the first one's, then their lengths. K is 0 for any length.
 template <int K, class Op, class T>
-KERNEL void spread_taps(const Rows<Op> rows, const Sink<Op, T>& sink, const WindowTable<Op> table) {
+KERNEL void spread_taps(const Rows<Op> rows, const Sink<Op, T>& sink, const WindowTable<Op> table,
+                        i64 channels) {
   using Lanes = Vec<Int<typename Op::Lane>>;
   sink.write_vectors([=](i64 row, i64 i) {
     const auto starts = load<Lanes>(table.lanes + 2 * i),
                taps = load<Lanes>(table.lanes + 2 * i + Op::kWidth);
     const auto tap = [&](i64 t) {
-      const auto cells = rows.load(row * rows.pitch + table.starts[i] + t);
+      const auto cells = rows.load(row * rows.pitch + table.starts[i] + t * channels);
       return masked<Op>(taps > LaneOf<Lanes>(t),
                         each_part([&](auto v) { return permute(v, starts); }, cells));
     };
@@ -100,10 +106,8 @@ KERNEL void pixel_taps(const Rows<Op> rows, const Sink<Op, T>& sink, const Windo
           put(to + c, reduce_taps([&](i64 t) { return rows.load(from + t * tap_step + c); }));
         }
       };
-      if (kTuned<Op, T> && taps == 2) {
-        each_vector([](auto tap) { return reduce<Op, 2>(tap); });
-      } else if (kTuned<Op, T> && taps == 3) {
-        each_vector([](auto tap) { return reduce<Op, 3>(tap); });
+      if (kTuned<Op, T> && taps >= 1 && taps <= 4) {
+        with_constant<4>(taps, [&](auto k) { each_vector([&](auto tap) { return reduce<Op, k>(tap); }); });
       } else {
         each_vector([&](auto tap) { return reduce<Op>(taps, tap); });
       }

@@ -15,7 +15,7 @@ struct Span {
 
 // Calls f(i) for vectors that cover `span`, the last one overlapping the one before.
 template <i64 Width, class F>
-INLINE void each_vector(Span span, F f) {
+inline void each_vector(Span span, F f) {
   for (i64 i = span.begin, last = span.end - Width;; i = std::min(i + Width, last)) {
     f(i);
     if (i >= last) break;
@@ -53,7 +53,8 @@ class Axis {
   bool is_whole() const { return a_.output == 1 && a_.dilation == 1 && a_.kernel - a_.padding >= a_.input; }
   // Whether its windows lie side by side, and wholly within the input.
   bool tiles_input() const {
-    return a_.kernel && a_.stride == extent() && a_.dilation == 1 && !a_.padding && a_.output * a_.kernel <= a_.input;
+    return a_.kernel && a_.stride == extent() && a_.dilation == 1 && !a_.padding &&
+           a_.output * a_.kernel <= a_.input;
   }
   bool slides() const { return !adaptive() && a_.stride == 1; }
   // Whether each window starts at most one cell after the one before.

@@ -15,7 +15,8 @@ struct Blocks {
   // Going forward, input cells may be left over at the end of an axis.
   static bool suit(const Call& call) {
     const auto tiles = [](const Axis& axis) {
-      return axis.transposed() ? axis.tiles_input() && axis.sources() * axis.kernel() == axis.targets() : axis.tiles_input();
+      return axis.transposed() ? axis.tiles_input() && axis.sources() * axis.kernel() == axis.targets()
+                               : axis.tiles_input();
     };
     const i64 rows = call.depth.kernel() * call.height.kernel(), stride = call.width.kernel();
     return call.channels == 1 && tiles(call.depth) && tiles(call.height) && tiles(call.width) &&
@@ -33,7 +34,8 @@ struct Blocks {
         depth_step(call.depth.kernel() * call.height.inputs() * input_width),
         height_step(call.height.kernel() * input_width) {
     for (i64 r = 0; r < rows; ++r) {
-      row_offsets[r] = (r / call.height.kernel() * call.height.inputs() + r % call.height.kernel()) * input_width;
+      row_offsets[r] =
+          (r / call.height.kernel() * call.height.inputs() + r % call.height.kernel()) * input_width;
     }
   }
 
@@ -45,23 +47,26 @@ struct Blocks {
     parallel(call, lines * pieces, [&](Span tasks) {
       const auto some = [&](Span some_lines, Span columns) {
         const auto with = [&]<int S, int R>() {
-          if (stride == S && rows == R) run(std::integral_constant<int, S>{}, std::integral_constant<int, R>{}, some_lines, columns);
+          if (stride == S && rows == R)
+            run(std::integral_constant<int, S>{}, std::integral_constant<int, R>{}, some_lines, columns);
         };
         with.template operator()<2, 1>(), with.template operator()<2, 2>(), with.template operator()<2, 4>();
         with.template operator()<4, 1>(), with.template operator()<4, 4>();
       };
       if (pieces == 1) return some(tasks, {0, width});
       for (i64 task = tasks.begin; task < tasks.end; ++task) {
-        some({task / pieces, task / pieces + 1}, {task % pieces * width / pieces, (task % pieces + 1) * width / pieces});
+        some({task / pieces, task / pieces + 1},
+             {task % pieces * width / pieces, (task % pieces + 1) * width / pieces});
       }
     });
   }
 
   // Calls f(line, plane, pixel): the line's first window starts at that pixel of the plane at that cell.
   template <class F>
-  INLINE void each_line(Span lines, F f) const {
+  void each_line(Span lines, F f) const {
     i64 height = lines.begin % heights, depth = lines.begin / heights % depths;
-    i64 plane = lines.begin / heights / depths * input_pixels, pixel = depth * depth_step + height * height_step;
+    i64 plane = lines.begin / heights / depths * input_pixels,
+        pixel = depth * depth_step + height * height_step;
     for (i64 line = lines.begin; line < lines.end; ++line) {
       f(line, plane, pixel);
       pixel += height_step;
@@ -74,7 +79,8 @@ struct Blocks {
 
 // With Narrow, a line is less than a vector, and spills into the next.
 template <int S, int R, bool Narrow, class Op, class T>
-KERNEL void pool_blocks(const TensorRows<Op, T> source, const Sink<Op, T>& output, const Blocks& shape, Span lines, Span columns) {
+KERNEL void pool_blocks(const TensorRows<Op, T> source, const Sink<Op, T>& output, const Blocks& shape,
+                        Span lines, Span columns) {
   using Lane = typename Op::Lane;
   const Blocks blocks = shape;
   Sink<Op, T> sink = output;
@@ -85,19 +91,22 @@ KERNEL void pool_blocks(const TensorRows<Op, T> source, const Sink<Op, T>& outpu
         return reduce<Op, R>([&](int r) {
           const i64 offset = (r ? blocks.row_offsets[r] : 0) + j * Op::kWidth;
           const auto cells = load(plane + pixel + i * S + offset);
-          if constexpr (Op::kFindsIndices) return Op::mark(cells, bit_cast<Vec<Lane>>(iota<Lane>() + Int<Lane>(offset)));
+          if constexpr (Op::kFindsIndices)
+            return Op::mark(cells, bit_cast<Vec<Lane>>(iota<Lane>() + Int<Lane>(offset)));
           return cells;
         });
       }));
-      if constexpr (Op::kFindsIndices) item = Op::mark(item, bit_cast<Vec<Lane>>(splat(Int<Lane>(pixel + i * S))));
+      if constexpr (Op::kFindsIndices)
+        item = Op::mark(item, bit_cast<Vec<Lane>>(splat(Int<Lane>(pixel + i * S))));
       return sink.scaled(item, scale, [] { return splat(Lane(1)); });
     };
     const i64 to = line * blocks.width;
     if constexpr (Narrow) {
       const auto item = pool(0, [&](i64 at) { return source.load_last(at); });
-      to + Op::kWidth <= lines.end * blocks.width ? sink.put(to, item) : sink.put_some(to, item, blocks.width);
+      to + Op::kWidth <= lines.end* blocks.width ? sink.put(to, item) : sink.put_some(to, item, blocks.width);
     } else {
-      each_vector<Op::kWidth>(columns, [&](i64 i) { sink.put(to + i, pool(i, [&](i64 at) { return source.load(at); })); });
+      each_vector<Op::kWidth>(
+          columns, [&](i64 i) { sink.put(to + i, pool(i, [&](i64 at) { return source.load(at); })); });
     }
   });
   sink.close();
@@ -124,7 +133,7 @@ bool pool_blocks(const Call& call) {
 
 // Vector j of a row's cells, each showing the lane of its window.
 template <int S, int J, class V>
-INLINE V stretch(V v) {
+inline V stretch(V v) {
   return shuffle<decltype([](int i) { return (J * kSize<V> + i) / S; })>(v, v);
 }
 
@@ -149,10 +158,13 @@ KERNEL void unpool_blocks(const Call& call, const Blocks& shape, Span lines, Spa
       const auto write = [&](auto r, auto j) {
         const i64 offset = (r ? blocks.row_offsets[r] : 0) + j * kWidth;
         Vec<float> cells = stretch<S, j>(grad);
-        if constexpr (!std::is_void_v<I>) cells = stretch<S, j>(found) == iota<float>() + int32_t(offset) ? cells : 0;
+        if constexpr (!std::is_void_v<I>)
+          cells = stretch<S, j>(found) == iota<float>() + int32_t(offset) ? cells : 0;
         store(target + plane + pixel + i * S + offset, Cells<T, float>::pack(cells));
       };
-      with_indices<R * S>([&](auto... n) { (write(std::integral_constant<int, n / S>{}, std::integral_constant<int, n % S>{}), ...); });
+      with_indices<R * S>([&](auto... n) {
+        (write(std::integral_constant<int, n / S>{}, std::integral_constant<int, n % S>{}), ...);
+      });
     });
   });
 }
@@ -163,7 +175,9 @@ bool unpool_blocks(const Call& call) {
   if constexpr (sizeof(T) < 8) {
     if (!Blocks::suit(call) || call.width.outputs() < kLanes<float>) return false;
     const Blocks blocks(call);
-    blocks.share(call, [&](auto s, auto r, Span lines, Span columns) { unpool_blocks<s, r, T, I>(call, blocks, lines, columns); });
+    blocks.share(call, [&](auto s, auto r, Span lines, Span columns) {
+      unpool_blocks<s, r, T, I>(call, blocks, lines, columns);
+    });
   }
   return sizeof(T) < 8;
 }

@@ -16,7 +16,7 @@ using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 // Loads unsigned integers into lanes of twice their width.
 template <class Wide, class Narrow>
-INLINE Vec<Wide> load_widened(const void* from) {
+inline Vec<Wide> load_widened(const void* from) {
   const auto narrow = load<Vec<Narrow, kLanes<Wide>>>(from);
 #if defined(X86_AVX512)
   if constexpr (sizeof(Narrow) == 2) return Vec<Wide>(_mm512_cvtepu16_epi32(__m256i(narrow)));
@@ -29,7 +29,7 @@ INLINE Vec<Wide> load_widened(const void* from) {
 }
 
 // Stores 32-bit lanes as 64-bit integers.
-INLINE void store_widened(void* to, Vec<int32_t> v) {
+inline void store_widened(void* to, Vec<int32_t> v) {
   char* const bytes = static_cast<char*>(to);
 #if defined(X86_AVX512)
   store(bytes, _mm512_cvtepi32_epi64(_mm512_castsi512_si256(__m512i(v))));
@@ -44,7 +44,7 @@ INLINE void store_widened(void* to, Vec<int32_t> v) {
 
 // Loads indices of either width into lanes as wide as A.
 template <class A, class I>
-INLINE Vec<Int<A>> load_indices(const I* from) {
+inline Vec<Int<A>> load_indices(const I* from) {
   using Lanes = Vec<Int<A>>;
   if constexpr (sizeof(I) > sizeof(A)) {
     return shuffle<Unzip<kLanes<A>, kLanes<A>, 1, 0>>(load<Lanes>(from), load<Lanes>(from + kLanes<I>));
@@ -54,7 +54,7 @@ INLINE Vec<Int<A>> load_indices(const I* from) {
 }
 
 // The upper halves of 32-bit lanes.
-INLINE Vec<uint16_t, kLanes<float>> upper_halves(Vec<uint32_t> v) {
+inline Vec<uint16_t, kLanes<float>> upper_halves(Vec<uint32_t> v) {
 #if defined(X86_AVX2)
   const __m256i halves = __m256i(v >> 16);
   return Vec<uint16_t, 8>(
@@ -68,12 +68,12 @@ INLINE Vec<uint16_t, kLanes<float>> upper_halves(Vec<uint32_t> v) {
 
 // Rounds to nearest even, into the upper half. A NaN survives, as its lower half is zero in our sums.
 template <class U>
-INLINE U round_to_bfloat16(U bits) {
+inline U round_to_bfloat16(U bits) {
   return bits + 0x7fff + ((bits >> 16) & 1);
 }
 
 template <class F, class U>
-INLINE F half_to_float(U half) {
+inline F half_to_float(U half) {
   constexpr uint32_t kRebias = 112 << 23;
   const U exponent = half & 0x7c00, normal = ((half & 0x7fff) << 13) + kRebias;
   const U subnormal = bit_cast<U>(bit_cast<F>(normal + (1 << 23)) - 0x1p-14f);
@@ -82,7 +82,7 @@ INLINE F half_to_float(U half) {
 }
 
 template <class U, class F>
-INLINE U float_to_half(F value) {
+inline U float_to_half(F value) {
   const U bits = bit_cast<U>(value), magnitude = bits & 0x7fffffff, infinity = U{} + 0x7c00;
   const U normal = (magnitude - (112 << 23) + 0xfff + ((magnitude >> 13) & 1)) >> 13;
   const U subnormal = bit_cast<U>(bit_cast<F>(magnitude) + 0.5f) - 0x3f000000;  // the addition rounds
@@ -91,7 +91,7 @@ INLINE U float_to_half(F value) {
 }
 
 template <class T>
-INLINE Real<T> to_real(T cell) {
+inline Real<T> to_real(T cell) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     return bit_cast<float>(uint32_t(cell) << 16);
   } else if constexpr (std::is_same_v<T, Half>) {
@@ -107,7 +107,7 @@ INLINE Real<T> to_real(T cell) {
 
 // Only a maximum is ever stored as an integer, and -inf then stands for a window with no cell.
 template <class T>
-INLINE T to_cell(Real<T> value) {
+inline T to_cell(Real<T> value) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     return T(round_to_bfloat16(bit_cast<uint32_t>(value)) >> 16);
   } else if constexpr (std::is_same_v<T, Half>) {
@@ -122,33 +122,31 @@ INLINE T to_cell(Real<T> value) {
 // Cells<T, A>::load(const T*) gives a vector of A, and ::pack turns one back into that many cells of T.
 template <class T, class A>
 struct Cells {
-  INLINE static Vec<A> load(const T* from) { return ::load<Vec<A>>(from); }
-  INLINE static Vec<A> pack(Vec<A> v) { return v; }
+  static Vec<A> load(const T* from) { return ::load<Vec<A>>(from); }
+  static Vec<A> pack(Vec<A> v) { return v; }
 };
 
 template <>
 struct Cells<BFloat16, float> {
-  INLINE static Vec<float> load(const BFloat16* from) {
+  static Vec<float> load(const BFloat16* from) {
     return bit_cast<Vec<float>>(load_widened<uint32_t, uint16_t>(from) << 16);
   }
-  INLINE static auto pack(Vec<float> v) {
-    return upper_halves(round_to_bfloat16(bit_cast<Vec<uint32_t>>(v)));
-  }
+  static auto pack(Vec<float> v) { return upper_halves(round_to_bfloat16(bit_cast<Vec<uint32_t>>(v))); }
 };
 
 template <>
 struct Cells<Half, float> {
 #if defined(X86_AVX512)
-  INLINE static Vec<float> load(const Half* from) { return _mm512_cvtph_ps(::load<__m256i>(from)); }
-  INLINE static auto pack(Vec<float> v) { return _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
+  static Vec<float> load(const Half* from) { return _mm512_cvtph_ps(::load<__m256i>(from)); }
+  static auto pack(Vec<float> v) { return _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
 #elif defined(X86_AVX2)
-  INLINE static Vec<float> load(const Half* from) { return _mm256_cvtph_ps(::load<__m128i>(from)); }
-  INLINE static auto pack(Vec<float> v) { return _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
+  static Vec<float> load(const Half* from) { return _mm256_cvtph_ps(::load<__m128i>(from)); }
+  static auto pack(Vec<float> v) { return _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT); }
 #else
-  INLINE static Vec<float> load(const Half* from) {
+  static Vec<float> load(const Half* from) {
     return half_to_float<Vec<float>>(load_widened<uint32_t, uint16_t>(from));
   }
-  INLINE static auto pack(Vec<float> v) { return upper_halves(float_to_half<Vec<uint32_t>>(v) << 16); }
+  static auto pack(Vec<float> v) { return upper_halves(float_to_half<Vec<uint32_t>>(v) << 16); }
 #endif
 };
 
@@ -156,11 +154,11 @@ template <std::integral T>
 struct Cells<T, float> {
   using Bytes = Vec<T, kLanes<float>>;
   using Shorts = Vec<int16_t, kLanes<float>>;  // Compilers vectorise these conversions only a step at a time.
-  INLINE static Vec<float> load(const T* from) {
+  static Vec<float> load(const T* from) {
     const Shorts shorts = __builtin_convertvector(::load<Bytes>(from), Shorts);
     return __builtin_convertvector(__builtin_convertvector(shorts, Vec<int32_t>), Vec<float>);
   }
-  INLINE static Bytes pack(Vec<float> v) {
+  static Bytes pack(Vec<float> v) {
     const Vec<float> least = splat<float>(std::numeric_limits<T>::min());
     const auto whole = __builtin_convertvector(v > least ? v : least, Vec<int32_t>);
     return __builtin_convertvector(__builtin_convertvector(whole, Shorts), Bytes);
@@ -176,18 +174,18 @@ struct Cells<T, int16_t> {
   using Bits = Vec<uint16_t>;
   // The negative NaNs lie below -inf. Subtracting their count wraps them round to the top.
   static constexpr uint16_t kNegativeNans = std::is_same_v<T, Half> ? 0x3ff : 0x7f;
-  INLINE static Bits flip_negatives(Bits bits) { return bits ^ (Bits(Keys(bits) >> 15) >> 1); }
-  INLINE static Keys load(const T* from) { return Keys(flip_negatives(::load<Bits>(from)) - kNegativeNans); }
-  INLINE static Bits pack(Keys keys) { return flip_negatives(Bits(keys) + kNegativeNans); }
+  static Bits flip_negatives(Bits bits) { return bits ^ (Bits(Keys(bits) >> 15) >> 1); }
+  static Keys load(const T* from) { return Keys(flip_negatives(::load<Bits>(from)) - kNegativeNans); }
+  static Bits pack(Keys keys) { return flip_negatives(Bits(keys) + kNegativeNans); }
 };
 
 template <std::integral T>
 struct Cells<T, int16_t> {
   static constexpr uint16_t kSign = std::is_signed_v<T> ? 0x80 : 0;
-  INLINE static Vec<int16_t> load(const T* from) {
+  static Vec<int16_t> load(const T* from) {
     return Vec<int16_t>(load_widened<uint16_t, uint8_t>(from) ^ uint16_t(0x8000 | kSign));
   }
-  INLINE static auto pack(Vec<int16_t> keys) {
+  static auto pack(Vec<int16_t> keys) {
     return __builtin_convertvector(Vec<uint16_t>(keys) ^ kSign, Vec<uint8_t, kLanes<int16_t>>);
   }
 };
@@ -202,7 +200,7 @@ template <class A, class T>
 
 // Rounds `count` sums into cells, a vector at a time where there are enough.
 template <class T>
-INLINE void store_reals(T* to, const Real<T>* from, i64 count) {
+inline void store_reals(T* to, const Real<T>* from, i64 count) {
   using A = Real<T>;
   if (count < kLanes<A>) {
     for (i64 i = 0; i < count; ++i) to[i] = to_cell<T>(from[i]);

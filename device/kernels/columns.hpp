@@ -64,7 +64,8 @@ class Columns {
       : call_(call),
         tiling_(tiling),
         divides_(divides),
-        listed_(tiling.padded ? 0 : round_up(tiling.columns.size, kWidth)),
+        copies_(tiling.across == Across::kSpread ? call.channels : 1),
+        listed_(tiling.padded ? 0 : round_up(tiling.columns.size * copies_, kWidth)),
         starts_(2 * listed_),
         lanes_(tiling.across == Across::kPixels ? 0 : listed_ * kSpan),
         tags_(Op::kMarks ? tiling.pitch : 0),
@@ -112,14 +113,15 @@ class Columns {
       case Across::kShifted:
         return slide(rows, ladder, sink);
       case Across::kUnzipped:
-        return axis.kernel() == 2 ? unzipped_taps<2>(rows, sink) : unzipped_taps<3>(rows, sink);
+        return axis.kernel() == 3 ? unzipped_taps<3>(rows, sink, 3)
+                                  : unzipped_taps<0>(rows, sink, axis.kernel());
       case Across::kGrouped:
         return most_taps_ <= kSpan ? grouped_taps<true>(rows, sink, table)
                                    : grouped_taps<false>(rows, sink, table);
       case Across::kSpread:
         if constexpr (Op::kSums) {
-          if (most_taps_ > 2) return spread_taps<0>(rows, sink, table);
-          with_constant<2>(most_taps_, [&](auto k) { spread_taps<k>(rows, sink, table); });
+          if (most_taps_ > 2) return spread_taps<0>(rows, sink, table, call_.channels);
+          with_constant<2>(most_taps_, [&](auto k) { spread_taps<k>(rows, sink, table, call_.channels); });
         }
         return;
       case Across::kStrips:
@@ -147,9 +149,11 @@ class Columns {
 
   void list_windows() {
     most_taps_ = 0;
-    for (i64 i = 0; i < round_up(targets.size(), kWidth); ++i) {
-      const Window window =
-          i < targets.size() ? call_.width.window(targets.begin + i) : Window{sources.begin, 0};
+    Window window{};
+    for (i64 i = 0, target = targets.begin, copy = 0; i < round_up(targets.size() * copies_, kWidth);
+         ++i, ++copy) {
+      if (copy == copies_) copy = 0, ++target;
+      if (copy == 0) window = target < targets.end ? call_.width.window(target) : Window{sources.begin, 0};
       const i64 start = std::clamp<i64>(window.start - sources.begin, 0, sources.size());
       const i64 lane = i % kWidth, vector = i - lane;
       starts_[i] = start * call_.channels, starts_[listed_ + i] = window.taps;
@@ -158,7 +162,8 @@ class Columns {
         Int<Lane>* group = &lanes_[vector * kSpan + lane % kSpan * kWidth + lane / kSpan * kSpan];
         for (i64 place = 0; place < kSpan; ++place) group[place] = window.taps - place;
       } else if (tiling_.across == Across::kSpread) {
-        lanes_[2 * vector + lane] = start - starts_[vector], lanes_[2 * vector + kWidth + lane] = window.taps;
+        lanes_[2 * vector + lane] = starts_[i] + copy - starts_[vector],
+                            lanes_[2 * vector + kWidth + lane] = window.taps;
       }
     }
   }
@@ -194,6 +199,7 @@ class Columns {
   const Call& call_;
   const Tiling& tiling_;
   const bool divides_;
+  const i64 copies_;  // of each window in the tables
   const i64 listed_;
   Scratch<int32_t> starts_;  // then as many lengths
   Scratch<Int<Lane>> lanes_;

@@ -18,12 +18,13 @@ struct TensorRows {
       kTuned<Op, T> && (sizeof(T) == 4 || !Op::kMarks) ? kMostTaps : 2;  // in one fold
   const T* cells;
   const T* end;
-  INLINE auto load(i64 at) const { return Op::lift(Cells<T, typename Op::Lane>::load(cells + at)); }
-  INLINE auto load_last(i64 at) const {
+  auto load(i64 at) const { return Op::lift(Cells<T, typename Op::Lane>::load(cells + at)); }
+  auto load_last(i64 at) const {
     if (end - (cells + at) >= Op::kWidth) [[likely]]
       return load(at);
     return Op::lift(load_some<typename Op::Lane>(cells + at, end - (cells + at)));
   }
+  void prefetch(i64 at) const { prefetch_ahead(cells + at); }
   TensorRows operator+(i64 at) const { return {cells + at, end}; }
 };
 
@@ -32,8 +33,9 @@ struct ScratchRows {
   static constexpr int kTaps = sizeof(typename Op::Lane) < 8 ? kMostTaps : 2;
   const typename Op::Lane* lanes;
   i64 twin;
-  INLINE auto load(i64 at) const { return Op::load(lanes + at, twin); }
-  INLINE auto load_last(i64 at) const { return load(at); }
+  auto load(i64 at) const { return Op::load(lanes + at, twin); }
+  auto load_last(i64 at) const { return load(at); }
+  void prefetch(i64) const {}
   ScratchRows operator+(i64 at) const { return {lanes + at, twin}; }
 };
 

@@ -26,6 +26,7 @@ KERNEL void pool_run(const Call& call, const PixelRun& pixels, const Sink<Op, T>
         !divides ? sink.factor : Lane(outer ? outer * call.width.divisor(pixels.column + i) : call.divisor));
     each_vector<Op::kWidth>({0, channels}, [&](i64 c) {
       const auto tap = [&](i64 t) {
+        if (t == taps - 1) prefetch_ahead(plane + from * channels + c + offsets[t], kPrefetchBytes / 4);
         const auto item = Op::lift(Cells<T, Lane>::load(plane + from * channels + c + offsets[t]));
         if constexpr (Op::kFindsIndices) return Op::mark(item, tags[t]);
         return item;

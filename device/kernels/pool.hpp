@@ -6,6 +6,7 @@
 #include "pixels.hpp"
 #include "scalar.hpp"
 #include "separable.hpp"
+#include "stacks.hpp"
 #include "whole.hpp"
 
 // Returns whether an index needs mending.
@@ -13,10 +14,15 @@ template <class Op, class T>
 bool pool_vectors(const Call& call) {
   if constexpr (!(Op::kSums && Op::kMarks)) {
     if (Whole<Op, T>::suits(call)) return Whole<Op, T>(call).run();
+
     if constexpr (kTuned<Op, T>) {
       if (!call.width.transposed() && Blocks::suit(call)) return pool_blocks<Op, T>(call);
     }
     if (suits_pixels<Op>(call)) return pool_pixels<Op, T>(call);
+  }
+  if constexpr (kTuned<Op, T>) {
+    using OnFloats = Stacks<std::conditional_t<std::is_same_v<typename Op::Lane, float>, Op, Max<float>>, T>;
+    if (OnFloats::suits(call)) return OnFloats(call).run();
   }
   const Tiling tiling = Tiling::of<Op>(call, kHasStrips<Op, T>);
   std::atomic<bool> saw_nan = false;

@@ -16,7 +16,7 @@ struct Item {
 
 // Applies f to the same part of each item.
 template <class F, class A, int Parts, class... More>
-INLINE Item<A, Parts> each_part(F f, Item<A, Parts> item, More... more) {
+inline Item<A, Parts> each_part(F f, Item<A, Parts> item, More... more) {
   return with_indices<Parts>([&](auto... p) {
     const auto one = [&](int i) { return f(item.part[i], more.part[i]...); };
     return Item<A, Parts>{one(p)...};
@@ -33,42 +33,51 @@ struct Reduction {
   static constexpr A kLeast =
       std::is_integral_v<A> ? std::numeric_limits<A>::min() : -std::numeric_limits<A>::infinity();
 
-  INLINE static Item lift(Vec<A> cells) { return {cells}; }
+  static Item lift(Vec<A> cells) { return {cells}; }
 
   // In scratch memory, an item's second part lies `twin` lanes after its first.
-  INLINE static Item load(const A* from, i64 twin) {
+  static Item load(const A* from, i64 twin) {
     return with_indices<Parts>([=](auto... p) { return Item{::load<Vec<A>>(from + p * twin)...}; });
   }
-  INLINE static void store(A* to, i64 twin, Item item) {
+  static void store(A* to, i64 twin, Item item) {
     for (int p = 0; p < Parts; ++p) ::store(to + p * twin, item.part[p]);
   }
 };
 
-template <class A>
+// Each policy's `WithoutNan` may be cheaper, and needs cells that hold no NaN.
+template <bool Nans, class V, class... More>
+inline V largest(V v, More... more) {
+  if constexpr (Nans) return maximum(v, more...);
+  return ((v = v > more ? v : more), ...);
+}
+
+template <class A, bool Nans = true>
 struct Max : Reduction<A, 1, false, false> {
   using Item = ::Item<A, 1>;
-  INLINE static Item identity() { return {splat<A>(Max::kLeast)}; }
+  using WithoutNan = Max<A, false>;
+  static Item identity() { return {splat<A>(Max::kLeast)}; }
   template <class... Items>
-  INLINE static Item combine(Items... items) {
-    return {maximum(items.part[0]...)};
+  static Item combine(Items... items) {
+    return {largest<Nans>(items.part[0]...)};
   }
 };
 
 // The maximum, and the least index that holds it. Negative indices stand for "no cell". Where the maximum
 // is NaN the index is wrong, and pool() mends it afterwards.
-template <class A>
+template <class A, bool Nans = true>
 struct ArgMax : Reduction<A, 2, true, false> {
   using Item = ::Item<A, 2>;
+  using WithoutNan = ArgMax<A, false>;
   using Index = Vec<std::make_unsigned_t<Int<A>>>;
-  INLINE static Item identity() {
+  static Item identity() {
     return {splat<A>(ArgMax::kLeast), bit_cast<Vec<A>>(splat(std::numeric_limits<Int<A>>::min()))};
   }
-  INLINE static Item mark(Item item, Vec<A> tag) {
+  static Item mark(Item item, Vec<A> tag) {
     return {item.part[0], bit_cast<Vec<A>>(bit_cast<Index>(item.part[1]) + bit_cast<Index>(tag))};
   }
   template <class... Items>
-  INLINE static Item combine(Items... items) {
-    const Vec<A> best = maximum(items.part[0]...);
+  static Item combine(Items... items) {
+    const Vec<A> best = largest<Nans>(items.part[0]...);
     Index least = ~Index{};
     const auto offer = [&](Item item) {
       const Index index = bit_cast<Index>(item.part[1]) | Index(item.part[0] != best);
@@ -83,23 +92,24 @@ struct ArgMax : Reduction<A, 2, true, false> {
 template <class A, bool Weighted = false>
 struct Sum : Reduction<A, 1, Weighted, true> {
   using Item = ::Item<A, 1>;
-  INLINE static Item identity() { return {}; }
-  INLINE static Item mark(Item item, Vec<A> tag) { return {item.part[0] * tag}; }
+  using WithoutNan = Sum;
+  static Item identity() { return {}; }
+  static Item mark(Item item, Vec<A> tag) { return {item.part[0] * tag}; }
   template <class... Items>
-  INLINE static Item combine(Items... items) {
+  static Item combine(Items... items) {
     return {(... + items.part[0])};
   }
 };
 
 // The item in the lanes that `keep` selects, and the identity elsewhere.
 template <class Op, class Mask>
-INLINE typename Op::Item masked(Mask keep, typename Op::Item item) {
+inline typename Op::Item masked(Mask keep, typename Op::Item item) {
   return each_part([=](auto v, auto neutral) { return keep ? v : neutral; }, item, Op::identity());
 }
 
 // Combines f(0) to f(K - 1), unrolled.
 template <class Op, int K, class F>
-INLINE typename Op::Item reduce(F f) {
+inline typename Op::Item reduce(F f) {
   if constexpr (K == 1) {
     return f(0);
   } else if constexpr (K == 2) {
@@ -115,7 +125,7 @@ constexpr i64 sum_block(i64 count) { return i64{1} << std::max<int>(5, std::bit_
 
 // Combines f(0) to f(count - 1), for any count.
 template <class Op, class F>
-INLINE typename Op::Item reduce(i64 count, F f) {
+inline typename Op::Item reduce(i64 count, F f) {
   const i64 block = Op::kSums ? sum_block(count) : count;
   auto total = Op::identity();
   for (i64 t = 0; t < count;) {
@@ -128,14 +138,14 @@ INLINE typename Op::Item reduce(i64 count, F f) {
 
 // Combines neighbouring lanes. Each group of 16 bytes gets the results from that group of a, then of b.
 template <class Op, class Item>
-INLINE Item combine_pairs(Item a, Item b) {
+inline Item combine_pairs(Item a, Item b) {
   return Op::combine(each_part([](auto x, auto y) { return unzip<0>(x, y); }, a, b),
                      each_part([](auto x, auto y) { return unzip<1>(x, y); }, a, b));
 }
 
 // Combines runs of Count lanes in f(0) to f(Count - 1), in the order that combine_pairs leaves them.
 template <class Op, int Count, class F>
-INLINE typename Op::Item combine_runs(F f, int first = 0) {
+inline typename Op::Item combine_runs(F f, int first = 0) {
   if constexpr (Count == 1) {
     return f(first);
   } else {
@@ -146,7 +156,7 @@ INLINE typename Op::Item combine_runs(F f, int first = 0) {
 
 // Calls f with `count` as a compile-time constant. It must be from 1 to Most.
 template <int Most, class F>
-INLINE void with_constant(i64 count, F f) {
+inline void with_constant(i64 count, F f) {
   if constexpr (Most > 1) {
     if (count < Most) return with_constant<Most - 1>(count, f);
   }

@@ -37,7 +37,7 @@ Span common(Span a, Span b) { return {std::max(a.begin, b.begin), std::min(a.end
 
 // Rows are often a few vectors long, where a call of memcpy would cost as much as the copy.
 template <class T>
-INLINE void copy_cells(T* to, const T* from, i64 count) {
+inline void copy_cells(T* to, const T* from, i64 count) {
   constexpr i64 kWidth = kLanes<T>;
   if (count < kWidth) {
     if (count > 0) std::memcpy(to, from, count * sizeof(T));
@@ -101,7 +101,7 @@ void pad(const Call& call, const Mirror depth, const Mirror height, const Mirror
 }
 
 template <bool Adds, class T>
-INLINE void accumulate(Real<T>* sums, const T* grads, i64 count) {
+inline void accumulate(Real<T>* sums, const T* grads, i64 count) {
   using A = Real<T>;
   i64 i = 0;
   for (; i + kLanes<A> <= count; i += kLanes<A>) {
@@ -113,7 +113,7 @@ INLINE void accumulate(Real<T>* sums, const T* grads, i64 count) {
 
 // Adds the gradient of one output row to the sums of some columns. With Adds off, there are no sums yet.
 template <bool Adds, class T, class Channels>
-INLINE void unpad_row(Real<T>* sums, const T* grads, const Mirror& width, const Span* shown, Span columns,
+inline void unpad_row(Real<T>* sums, const T* grads, const Mirror& width, const Span* shown, Span columns,
                       Channels channels) {
   if (const Span run = shown[1]; run.size() > 0) {
     accumulate<Adds>(sums + (run.begin - columns.begin) * channels,

@@ -27,8 +27,8 @@
 #pragma GCC diagnostic pop
 #endif
 
-#define INLINE [[gnu::always_inline]] inline
-// A loop nest that is compiled on its own, with everything that it calls inlined.
+// A loop nest that is compiled on its own, with everything that it calls inlined. Its helpers must not be
+// always_inline, or GCC leaves the lambdas that they call out of line.
 #define KERNEL [[gnu::noinline, gnu::flatten]]
 
 using i64 = int64_t;
@@ -58,37 +58,44 @@ constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
 
 // f(0, 1, ..., N - 1), each as a compile-time constant.
 template <int N, class F>
-INLINE constexpr auto with_indices(F f) {
+constexpr auto with_indices(F f) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
     return f(std::integral_constant<int, I>{}...);
   }(std::make_integer_sequence<int, N>{});
 }
 
 template <class V>
-INLINE V load(const void* from) {
+inline V load(const void* from) {
   V v;
   std::memcpy(&v, from, sizeof v);
   return v;
 }
 
 template <class V>
-INLINE void store(void* to, V v) {
+inline void store(void* to, V v) {
   std::memcpy(to, &v, sizeof v);
 }
 
+// A kernel that reads a tile and then computes would leave the memory idle half of the time. So while it
+// works at one address, it asks the second-level cache for what lies a tile further on.
+constexpr i64 kPrefetchBytes = 16 * 1024;
+inline void prefetch_ahead(const void* at, i64 bytes = kPrefetchBytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(intptr_t(at) + bytes), 0, 2);
+}
+
 template <class A>
-INLINE Vec<A> splat(A value) {
+inline Vec<A> splat(A value) {
   return with_indices<kLanes<A>>([=](auto... i) { return Vec<A>{(void(i), value)...}; });
 }
 
 template <class A>
-INLINE Vec<Int<A>> iota() {
+inline Vec<Int<A>> iota() {
   return with_indices<kLanes<A>>([](auto... i) { return Vec<Int<A>>{Int<A>(i)...}; });
 }
 
 // Lane i of the result is lane Pattern{}(i) of a and b laid end to end.
 template <class Pattern, class V>
-INLINE V shuffle(V a, V b) {
+inline V shuffle(V a, V b) {
   return with_indices<kSize<V>>([=](auto... i) {
 #ifdef __clang__
     return __builtin_shufflevector(a, b, Pattern{}(decltype(i)::value)...);
@@ -100,7 +107,7 @@ INLINE V shuffle(V a, V b) {
 }
 
 template <class V, class I>
-INLINE V permute(V v, I lanes) {
+inline V permute(V v, I lanes) {
 #ifdef __clang__
   return with_indices<kSize<V>>([=](auto... i) { return V{v[lanes[int(i)] & (kSize<V> - 1)]...}; });
 #else
@@ -119,7 +126,7 @@ struct Unzip {
 
 // Within each group of 16 bytes: the even (or odd) lanes of a, then those of b.
 template <int Odd, class V>
-INLINE V unzip(V a, V b) {
+inline V unzip(V a, V b) {
   constexpr int kAll = kSize<V>, kSpan = kGroup<LaneOf<V>>;
   if constexpr (kSpan > 4) {  // No single instruction does it, but even and odd can share this first step.
     using Sort = decltype([](int i) { return i / kSpan * kSpan + i % 4 * 2 + i % kSpan / 4; });
@@ -132,7 +139,7 @@ INLINE V unzip(V a, V b) {
 
 // A vector whose group g is the 16 bytes at address(g).
 template <class A, class F>
-INLINE Vec<A> load_groups(F address) {
+inline Vec<A> load_groups(F address) {
   [[maybe_unused]] const auto group = [&](int g) { return load<Vec<float, 4>>(address(g)); };
 #if defined(X86_AVX512)
   const __m512 low = _mm512_insertf32x4(_mm512_castps128_ps512(group(0)), group(1), 1);
@@ -148,7 +155,7 @@ INLINE Vec<A> load_groups(F address) {
 }
 
 template <class V>
-INLINE bool any(V mask) {
+inline bool any(V mask) {
   const auto words = bit_cast<Vec<uint64_t>>(mask);
   return with_indices<kLanes<uint64_t>>([=](auto... i) { return (words[int(i)] | ...) != 0; });
 }
@@ -156,38 +163,38 @@ INLINE bool any(V mask) {
 // The larger of each pair of lanes, and NaN if any operand is. x86's own max gives its second operand when
 // either is NaN, so the last operand needs no test, and one comparison tests the two others.
 template <class V>
-INLINE V maximum(V a, V b) {
+inline V maximum(V a, V b) {
   return a > b ? a : b;
 }
 template <class V>
-INLINE V maximum(V a, V b, V c) {
+inline V maximum(V a, V b, V c) {
   return maximum(maximum(a, b), c);
 }
 
 #if defined(X86_AVX512)
 #define FLOAT_MAXIMUM(V, s)                                                       \
-  INLINE V maximum(V a, V b) {                                                    \
+  inline V maximum(V a, V b) {                                                    \
     return _mm512_mask_max_##s(a, _mm512_cmp_##s##_mask(a, a, _CMP_ORD_Q), a, b); \
   }                                                                               \
-  INLINE V maximum(V a, V b, V c) { return maximum(maximum(a, b), c); }
+  inline V maximum(V a, V b, V c) { return maximum(maximum(a, b), c); }
 #elif defined(X86_AVX2)
 #define FLOAT_MAXIMUM(V, s)                                                                            \
-  INLINE V maximum(V a, V b) {                                                                         \
+  inline V maximum(V a, V b) {                                                                         \
     return _mm256_or_##s(_mm256_max_##s(a, b), _mm256_cmp_##s(a, a, _CMP_UNORD_Q));                    \
   }                                                                                                    \
-  INLINE V maximum(V a, V b, V c) {                                                                    \
+  inline V maximum(V a, V b, V c) {                                                                    \
     return _mm256_or_##s(_mm256_max_##s(_mm256_max_##s(a, b), c), _mm256_cmp_##s(a, b, _CMP_UNORD_Q)); \
   }
 #elif defined(X86_SSE2)
 #define FLOAT_MAXIMUM(V, s)                                                                    \
-  INLINE V maximum(V a, V b) { return _mm_or_##s(_mm_max_##s(a, b), _mm_cmpunord_##s(a, a)); } \
-  INLINE V maximum(V a, V b, V c) {                                                            \
+  inline V maximum(V a, V b) { return _mm_or_##s(_mm_max_##s(a, b), _mm_cmpunord_##s(a, a)); } \
+  inline V maximum(V a, V b, V c) {                                                            \
     return _mm_or_##s(_mm_max_##s(_mm_max_##s(a, b), c), _mm_cmpunord_##s(a, b));              \
   }
 #else
 #define FLOAT_MAXIMUM(V, s)                                           \
-  INLINE V maximum(V a, V b) { return ((a > b) | (a != a)) ? a : b; } \
-  INLINE V maximum(V a, V b, V c) { return maximum(maximum(a, b), c); }
+  inline V maximum(V a, V b) { return ((a > b) | (a != a)) ? a : b; } \
+  inline V maximum(V a, V b, V c) { return maximum(maximum(a, b), c); }
 #endif
 FLOAT_MAXIMUM(Vec<float>, ps)
 FLOAT_MAXIMUM(Vec<double>, pd)

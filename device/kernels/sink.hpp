@@ -48,34 +48,36 @@ struct Sink {
     if constexpr (Op::kFindsIndices) indices += cells * index_bytes;
   }
 
-  INLINE Vec<Lane> scale(i64 row) const { return splat(row_divisors ? row_divisors[row] : factor); }
+  Vec<Lane> scale(i64 row) const { return splat(row_divisors ? row_divisors[row] : factor); }
 
   // `divisors` gives the column divisors, and is called only if there are any.
   template <class F>
-  INLINE Item scaled(Item item, Vec<Lane> scale, F divisors) const {
+  Item scaled(Item item, Vec<Lane> scale, F divisors) const {
     if constexpr (Op::kSums)
       item.part[0] = row_divisors ? item.part[0] / (scale * divisors()) : item.part[0] * scale;
     return item;
   }
 
-  INLINE void put(i64 at, Item item) {
+  void put(i64 at, Item item) {
     if constexpr (Op::kFindsIndices) nans |= item.part[0] != item.part[0];
+    prefetch_ahead(values + at, kPrefetchBytes / 2);
+    if constexpr (Op::kFindsIndices) prefetch_ahead(index_at(at), kPrefetchBytes / 2);
     put_at(values + at, index_at(at), index_bytes, item);
   }
 
-  INLINE void put_some(i64 at, Item item, i64 count) {
+  void put_some(i64 at, Item item, i64 count) {
     if constexpr (Op::kFindsIndices) nans |= item.part[0] != item.part[0];
     put_some_at(values + at, index_at(at), index_bytes, item, count);
   }
 
   // A kernel calls this when it is done with its copy.
-  INLINE void close() const {
+  void close() const {
     if constexpr (Op::kFindsIndices) *saw_nan |= any(nans);
   }
 
   // Calls write_row(row, put) for each row in order. put(i, item) writes a vector at cell i of that row.
   template <class F>
-  INLINE void write(F write_row) const {
+  void write(F write_row) const {
     Sink s = *this;
     for (i64 row = 0, start = 0; row < s.rows; ++row, start += s.pitch) {
       const i64 last_whole = std::max(s.room - start, s.width) - Op::kWidth;
@@ -91,7 +93,7 @@ struct Sink {
 
   // The same, where compute(row, i) gives the vector at cell i.
   template <class F>
-  INLINE void write_vectors(F compute) const {
+  void write_vectors(F compute) const {
     write([&, cells = width](i64 row, auto put) {
       i64 i = 0;
       do put(i, compute(row, i));
@@ -100,10 +102,10 @@ struct Sink {
   }
 
  private:
-  INLINE char* index_at(i64 at) const { return Op::kFindsIndices ? indices + at * index_bytes : nullptr; }
+  char* index_at(i64 at) const { return Op::kFindsIndices ? indices + at * index_bytes : nullptr; }
 
-  INLINE static void put_at(T* value, char* index, int index_bytes, Item item) {
-    if constexpr (Op::kFindsIndices &&
+  static void put_at(T* value, char* index, int index_bytes, Item item) {
+    if constexpr (!Op::kSums && std::is_same_v<Lane, float> &&
                   std::is_same_v<T, BFloat16>) {  // Rounding would turn some NaNs into 0.
       store(value, upper_halves(bit_cast<Vec<uint32_t>>(item.part[0])));
     } else {

@@ -20,7 +20,7 @@ struct StripTile {
 
 // combine_runs leaves short runs of outputs, ordered by group first. This puts them in order.
 template <int Stride, class Item>
-INLINE Item in_order(Item item) {
+inline Item in_order(Item item) {
   if constexpr (Stride == 1) return item;
   using Run = Vec<std::conditional_t<Stride == 2, double, float>>;
   using Order = decltype([](int i) { return i % (VECTOR_BYTES / 16) * Stride + i / (VECTOR_BYTES / 16); });
@@ -30,7 +30,7 @@ INLINE Item in_order(Item item) {
 
 // Tap t of a vector of windows that start `Stride` cells apart, where load(i) reads from cell i on.
 template <class Op, int Stride, class F>
-INLINE typename Op::Item strided_tap(F load, int t) {
+inline typename Op::Item strided_tap(F load, int t) {
   if constexpr (Stride == 1) return load(t);
   const auto a = load(t / 2 * 2), b = load(t / 2 * 2 + Op::kWidth);
   return t % 2 ? each_part([](auto x, auto y) { return unzip<1>(x, y); }, a, b)
@@ -58,6 +58,7 @@ KERNEL void strip(const Source source, const Sink<Op, T>& output, const StripTil
     const auto next_row = [&] {
       Item item = Op::identity();
       if (uint64_t(row) < uint64_t(tile.real_rows.size())) [[likely]] {
+        with_indices<S>([&](auto... i) { (source.prefetch(from + i * Op::kWidth), ...); });
         item = reduce<Op, K>([&](int t) {
           const auto cells = lanes + Index(t);
           Item tap = strided_tap<Op, S>([&](i64 i) { return source.load(from + i); }, t);

@@ -52,6 +52,9 @@ struct Tiling {
     i64 most_rows = budget / (row_cost * (t.has_depth ? shrink + 1 : ceil_div(shrink, 4)));
     if (t.across == Across::kStrips && !t.has_depth)
       most_rows = std::max<i64>(kStripCells / (t.pitch * shrink), 4);
+    // Each band of rows repeats the pass along the depth for the rows that it shares with its neighbours.
+    if (t.has_depth && height.most_taps() > shrink)
+      most_rows = std::max<i64>(most_rows, 2 * height.most_taps());
     if (t.shares_rows) most_rows = std::max(most_rows, std::min(height.most_taps(), kMostSharingRows));
     t.rows = Pieces(height.targets(), most_rows);
     const bool whole_slices = t.columns.count == 1 && t.rows.count == 1;
@@ -66,27 +69,30 @@ struct Tiling {
 
   i64 tiles() const { return columns.count * slices.count * rows.count; }
 
- private:
   // Rows that are very long leave too few of them in the cache, and have little overhead to save.
   static bool suits_strips(const Call& call) {
     const Axis &height = call.height, &width = call.width;
     const bool square = height.kernel() == width.kernel() && height.stride() == width.stride() &&
                         height.extent() == height.kernel() && width.extent() == width.kernel();
-    const bool halves =
-        width.stride() == 2 && !width.transposed();
-    return call.channels == 1 && square && width.kernel() == 3 && (halves || width.stride() == 1) && width.sources() <= kStripCells / 4;
+    const bool halves = width.stride() == 2 && !width.transposed();
+    return call.channels == 1 && square && width.kernel() == 3 && (halves || width.stride() == 1) &&
+           width.sources() <= kStripCells / 4;
   }
 
+ private:
   template <class Op>
   static Across choose_across(const Call& call) {
     const Axis& width = call.width;
     if (width.slides() && width.targets() > 1) return Across::kShifted;
+    if (Op::kSums && width.spreads()) {
+      const i64 pixels = ceil_div(Op::kWidth - 1, call.channels);  // that a vector holds after its first
+      const i64 advance = width.adaptive() ? ceil_div(pixels * width.sources(), width.targets())
+                                           : ceil_div(pixels, width.stride());
+      if ((advance + 1) * call.channels <= Op::kWidth) return Across::kSpread;
+    }
     if (call.channels > 1 || width.tap_step() > 1) return Across::kPixels;
-    if (Op::kSums && width.spreads()) return Across::kSpread;
     const i64 kernel = width.transposed() ? 0 : width.kernel(), stride = width.stride();
-    if (stride == 2 && (kernel == 2 || kernel == 3)) return Across::kUnzipped;
-    
-    return Across::kGrouped;
+    return stride == 2 && kernel >= 2 && kernel <= 8 ? Across::kUnzipped : Across::kGrouped;
   }
 
   // Sharing costs three passes a row whatever the window, and makes a sum one long chain of additions.

@@ -10,7 +10,7 @@ constexpr i64 kWholeTasks = 256;
 
 // Lane i of the result combines all the lanes of f(i), taken a group's worth at a time from f(first, out).
 template <class Op, int Groups = VECTOR_BYTES / 16, class F>
-INLINE typename Op::Item combine_lanes(F f, int first = 0) {
+inline typename Op::Item combine_lanes(F f, int first = 0) {
   constexpr int kSpan = kGroup<typename Op::Lane>, kAll = Op::kWidth;
   if constexpr (Groups == 1) {
     typename Op::Item items[kSpan];
@@ -26,7 +26,7 @@ INLINE typename Op::Item combine_lanes(F f, int first = 0) {
 }
 
 template <class Op, class T>
-INLINE typename Op::Item load_cells(const T* plane, i64 at) {
+inline typename Op::Item load_cells(const T* plane, i64 at) {
   using Lane = typename Op::Lane;
   const auto item = Op::lift(Cells<T, Lane>::load(plane + at));
   if constexpr (Op::kFindsIndices) return Op::mark(item, bit_cast<Vec<Lane>>(iota<Lane>() + Int<Lane>(at)));
@@ -35,7 +35,7 @@ INLINE typename Op::Item load_cells(const T* plane, i64 at) {
 
 // The last vector of a span ends where the span does. A sum leaves out the lanes that it has had already.
 template <class Op, class T>
-INLINE typename Op::Item load_last_cells(const T* plane, i64 end, i64 fresh) {
+inline typename Op::Item load_last_cells(const T* plane, i64 end, i64 fresh) {
   const auto item = load_cells<Op>(plane, end - Op::kWidth);
   return Op::kSums ? masked<Op>(iota<typename Op::Lane>() >= Int<typename Op::Lane>(Op::kWidth - fresh), item)
                    : item;
