@@ -1,6 +1,4 @@
 // The kernels that stand above autograd, and so relabel in a way that passes gradients.
-#include <c10/util/ScopeExit.h>
-
 #include "device/runtime/allocator.h"
 #include "fallback/autocast_state.h"
 #include "fallback/kernels.h"
@@ -8,11 +6,6 @@
 
 namespace dpcpp {
 namespace {
-
-void set_cpu_autocast(bool enabled, at::ScalarType dtype) {
-  at::autocast::set_autocast_enabled(c10::kCPU, enabled);
-  at::autocast::set_autocast_dtype(c10::kCPU, dtype);
-}
 
 // Where an op that works in place has its result. Empty if it makes a new one.
 std::optional<c10::Device> written_device(const Op& op, std::span<c10::IValue> values) {
@@ -60,11 +53,7 @@ void run_whole_on_cpu(const Op& op, c10::DispatchKeySet, Stack* stack) {
     });
   }
   {
-    using at::autocast::get_autocast_dtype, at::autocast::is_autocast_enabled;
-    const auto restore =
-        c10::make_scope_exit([enabled = is_autocast_enabled(c10::kCPU),
-                              dtype = get_autocast_dtype(c10::kCPU)] { set_cpu_autocast(enabled, dtype); });
-    set_cpu_autocast(is_autocast_enabled(kType), get_autocast_dtype(kType));
+    DeviceAutocastOnCpu autocast;
     PooledScope pooled(true);
     op.callBoxed(stack);
   }

@@ -3,6 +3,7 @@
 
 #include "device/runtime/allocator.h"
 #include "device/runtime/generator.h"
+#include "fallback/autocast_state.h"
 #include "fallback/call.h"
 #include "fallback/kernels.h"
 #include "fallback/relabel.h"
@@ -37,6 +38,7 @@ void run_cpu_kernel(const Op& op, c10::DispatchKeySet keys, Stack* stack) {
   }
   const bool to_device = device_asked.value_or(call.saw_device());
   {
+    DeviceAutocastOnCpu autocast(call.saw_device());
     PooledScope pooled(to_device);
     op.redispatchBoxed(with_cpu_backend(keys), stack);
   }

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "device/runtime/allocator.h"
+#include "fallback/autocast_state.h"
 #include "fallback/call.h"
 #include "fallback/kernels.h"
 
@@ -60,6 +61,7 @@ struct Unboxed<Result(Arguments...)> {
     Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
       Call call;
       const auto run = [&](OnCpu<Arguments>&&... on_cpu) -> Result {
+        DeviceAutocastOnCpu autocast;
         PooledScope pooled(true);
         if constexpr (std::is_reference_v<Result>) {
           this->op.redispatch(with_cpu_backend(keys), on_cpu.value...);

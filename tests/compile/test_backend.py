@@ -1,8 +1,5 @@
 """Inductor's C++ compiles are slow, so each test asks one graph many questions."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -44,10 +41,16 @@ def engines(report):
     return {(row.op, row.direction): row.engine for row in report.rows}
 
 
-def test_found_by_name_with_no_import():
-    script = "import torch; print(torch.compile(torch.nn.MaxPool2d(2), backend='dnnl')(torch.ones(1, 2, 2)))"
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert result.stdout.strip() == "tensor([[[1.]]])"
+def test_found_by_name_with_no_import(python):
+    printed = python(
+        """
+        import torch
+
+        print(torch.compile(torch.nn.MaxPool2d(2), backend="dnnl")(torch.ones(1, 2, 2)))
+        """,
+        TORCHINDUCTOR_VEC_ISA_OK="0",
+    )
+    assert printed == "tensor([[[1.]]])\n"
 
 
 def test_every_op_runs_on_an_engine_forward_and_backward():

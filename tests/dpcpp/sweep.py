@@ -86,14 +86,17 @@ def run_module(entry, sample, training, device):
     return (outputs, state), gradients(outputs, (args, kwargs, list(module.parameters())))
 
 
+def samples(entry, dtype, requires_grad=False):
+    """Not by `entry.sample_inputs`, which spends far longer inspecting the call stack than the ops take."""
+    return entry.sample_inputs_func(entry, "cpu", dtype, requires_grad)
+
+
 def op_runs(entry):
     """In float32, or for an op that has no such kernel, in the first of these that it has."""
     dtypes = (torch.float32, torch.complex64, torch.int64)
     for dtype in [dtype for dtype in dtypes if entry.supports_dtype(dtype, "cpu")][:1]:
         differentiable = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
-        for sample in entry.sample_inputs(
-            "cpu", dtype, requires_grad=differentiable and dtype != torch.int64
-        ):
+        for sample in samples(entry, dtype, differentiable and dtype != torch.int64):
             yield partial(run_op, entry, sample)
 
 

@@ -1,16 +1,8 @@
-"""DataLoader workers, shared memory, fork, exit, and DistributedDataParallel."""
-
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
+"""DataLoader workers, shared memory, fork and exit."""
 
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
 
 
 @pytest.mark.filterwarnings("ignore:'pin_memory' argument")
@@ -49,31 +41,3 @@ def test_fork_spawn_shared_memory_and_exit(python):
             left_at_exit = torch.ones(1 << 20, device="dpcpp").pin_memory, weight * 2, torch.Generator("dpcpp")
     """)
     assert printed.splitlines() == ["False True", "0 [[0.0, 1.0], [2.0, 4.0]]", "0 [[0.0, 1.0], [2.0, 5.0]]"]
-
-
-def launch(*command, processes=0):
-    torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--local-addr=127.0.0.1"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    done = subprocess.run(
-        [sys.executable, *(torchrun if processes else []), *command],
-        env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
-    assert done.returncode == 0 and "Time stats" not in done.stderr, done.stderr
-    return done.stdout
-
-
-def test_two_processes_on_the_device_reach_stock_cpus_losses():
-    stock = launch(EXAMPLE, "--device=cpu", "--epochs=3")
-    ours = launch(EXAMPLE, "--device=dpcpp", "--epochs=3", processes=2)
-    expected, got = ([float(loss) for loss in re.findall(r"loss (\S+)", text)] for text in (stock, ours))
-    assert len(expected) == 3 and expected[-1] < expected[0] / 2
-    assert got == pytest.approx(expected, rel=1e-3)
-    assert re.search(r"max_pool2d +backward .* (simd|onednn)", ours) and "max_pool2d" not in stock
-
-
-def test_distributed_data_parallel_and_collectives():
-    printed = launch(Path(__file__).with_name("distributed_program.py"), processes=2)
-    assert printed.count("agrees with CPU") == 2

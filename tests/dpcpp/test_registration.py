@@ -36,7 +36,8 @@ def test_registering_leaves_a_cpu_program_as_it_was(python):
         state = torch.get_rng_state()
         with torch.inference_mode():
             device = dnnl_ops.device()
-        assert torch.equal(torch.get_rng_state(), state) and "torch._inductor" not in sys.modules
+        assert torch.equal(torch.get_rng_state(), state)
+        assert not {"torch._dynamo", "torch._inductor"} & sys.modules.keys()
         program()
         x = torch.ones(2, device=device, requires_grad=True)
         x.sum().backward()

@@ -46,7 +46,7 @@ def test_autocast_gives_cpus_types_for_every_op(dpcpp, dtype):
     differing, compared = {}, 0
     for entry in ON_CPU:
         try:
-            samples = list(islice(entry.sample_inputs("cpu", dtype), 1))
+            samples = list(islice(sweep.samples(entry, dtype), 1))
         except (RuntimeError, KeyError):  # The samples themselves need a kernel that bfloat16 lacks.
             continue
         for sample in samples:

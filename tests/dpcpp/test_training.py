@@ -138,6 +138,9 @@ def test_autocast_leaves_the_other_device_alone(dpcpp):
     with torch.autocast("dpcpp", dtype=torch.bfloat16):
         assert (x @ x).dtype == torch.float32
         assert (x.to(dpcpp) @ x).dtype == torch.bfloat16
+    with torch.autocast("cpu"):  # pinv's kernel calls matmul, on tensors that it takes for CPU's.
+        assert torch.linalg.pinv(x.to(dpcpp)).dtype == torch.float32
+        assert (x @ x).dtype == torch.bfloat16
 
 
 def test_grad_scaler():

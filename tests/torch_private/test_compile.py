@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
@@ -37,13 +34,12 @@ def test_a_pass_and_a_wrapper_see_the_aten_graph():
     assert torch.ops.aten.mm.default in seen and seen[-1] == "around"
 
 
-def test_diverting_the_default_backend_loads_no_compiler_until_it_is_used():
-    script = """
-import sys, torch
-from dnnl_ops.torch_private.compile import divert_default_backend
-divert_default_backend(lambda module: True, lambda module, inputs, settings: lambda x: [x * len(settings)])
-print("torch._dynamo" in sys.modules)
-print(torch.compile(lambda x: x + 5, options={"debug": False})(torch.ones(())))
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert result.stdout.split() == ["False", "tensor(1.)"]
+def test_diverting_the_default_backend(monkeypatch):
+    backend = torch._TorchCompileInductorWrapper
+    monkeypatch.setattr(backend, "__call__", lambda self, module, inputs: lambda x: [-x])
+    inductor.divert_default_backend(
+        lambda module: "add" in module.code, lambda module, inputs, settings: lambda x: [x * len(settings)]
+    )
+    x = torch.ones(())
+    assert torch.compile(lambda x: x + 5, options={"debug": False})(x) == 1
+    assert torch.compile(lambda x: x * 5)(x) == -1

@@ -1,13 +1,13 @@
-"""Run by torchrun for test_processes.py: each piece gives the same on dpcpp as on CPU, in every process."""
+"""DistributedDataParallel and the collectives, in two processes on loopback."""
 
+import os
 from functools import partial
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
-
-import dnnl_ops
 
 
 class Branches(nn.Module):
@@ -61,15 +61,26 @@ PIECES = [
     partial(train, hook=fp16_compress_hook),
 ]
 
-if __name__ == "__main__":
-    dpcpp = dnnl_ops.device()
-    dist.init_process_group()
+
+def compare_devices(rank, dpcpp, meeting_place):
+    torch.set_num_threads(1)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group(init_method=meeting_place.as_uri(), rank=rank, world_size=2)
     for piece in PIECES:
         results = []
         for device in ("cpu", dpcpp):
-            torch.manual_seed(dist.get_rank())
+            torch.manual_seed(rank)
             results.append(piece(device))
         assert {tensor.device for tensor in results[1]} == {dpcpp}, piece
         torch.testing.assert_close(results[1], results[0], rtol=0, atol=0, check_device=False)
     dist.destroy_process_group()
-    print("agrees with CPU")
+    os.write(1, b"agrees with CPU\n")
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_each_piece_gives_cpus_bits_in_every_process(dpcpp, tmp_path, capfd):
+    torch.multiprocessing.start_processes(
+        compare_devices, (dpcpp, tmp_path / "store"), 2, start_method="fork"
+    )
+    out, err = capfd.readouterr()
+    assert out.count("agrees with CPU") == 2 and "Time stats" not in err
