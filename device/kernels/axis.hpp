@@ -41,6 +41,7 @@ class Axis {
   bool transposed() const { return transposed_; }
   i64 kernel() const { return a_.kernel; }
   i64 stride() const { return a_.stride; }
+  i64 padding() const { return a_.padding; }
   i64 extent() const { return (a_.kernel - 1) * a_.dilation + 1; }
   i64 tap_step() const { return transposed_ ? 1 : a_.dilation; }
   // Away from the edges, windows this many targets apart differ only by a shift.
@@ -65,7 +66,7 @@ class Axis {
     if (transposed_) {
       const i64 reach = target + a_.padding;
       const i64 first = std::min(ceil_div(std::max<i64>(reach - extent() + 1, 0), a_.stride), a_.output);
-      return {first, std::max<i64>(std::min(reach / a_.stride + 1, a_.output) - first, 0)};
+      return {first, std::max<i64>(std::min(quotient(reach, a_.stride) + 1, a_.output) - first, 0)};
     }
     i64 start = target * a_.stride - a_.padding;
     const i64 end = std::min(start + extent(), a_.input);
@@ -115,7 +116,7 @@ class Axis {
 
  private:
   static Window adaptive_window(i64 o, i64 from, i64 to) {
-    const i64 start = o * from / to;
+    const i64 start = quotient(o * from, to);
     return {start, ceil_div((o + 1) * from, to) - start};
   }
 

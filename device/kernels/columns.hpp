@@ -68,7 +68,7 @@ class Columns {
         listed_(tiling.padded ? 0 : round_up(tiling.columns.size * copies_, kWidth)),
         starts_(2 * listed_),
         lanes_(tiling.across == Across::kPixels ? 0 : listed_ * kSpan),
-        tags_(Op::kMarks ? tiling.pitch : 0),
+        tags_(Op::kMarks ? tiling.pitch + 2 * kWidth : 0),  // with margins, which strips read and mask
         divisors_(divides ? tiling.columns.size * call.channels + kWidth : 0) {
     if (tiling.across == Across::kShifted) {
       ladder_ = Ladder(call.width.kernel(), call.width.tap_step() * call.channels, Op::kSums);
@@ -78,7 +78,7 @@ class Columns {
 
   // The scratch memory that reduce() needs, in lanes.
   i64 ladder_lanes() const { return ladder_.level_count * ladder_apart(); }
-  const Lane* tags() const { return Op::kMarks ? tags_.data() : nullptr; }
+  const Lane* tags() const { return Op::kMarks ? tags_.data() + kWidth : nullptr; }
   const Lane* divisors() const { return divisors_.data(); }
 
   // Moves to another band. Returns whether its rows differ in shape from the last one's.
@@ -89,8 +89,10 @@ class Columns {
         !axis.adaptive() && reach.begin > axis.kernel() && reach.end < axis.sources() - axis.kernel();
     const bool same = inner && inner_ && band.size() == targets.size();
     targets = band, sources = axis.real(reach), inner_ = inner;
-    if (tiling_.across != Across::kStrips && (Op::kFindsIndices || (Op::kMarks && !same))) {
-      fill(tags_.data(), sources, [&](i64 position) { return tag_of<Op>(axis, position, 1); }, tiling_.pitch);
+    if (Op::kFindsIndices ? tiling_.across != Across::kStrips : Op::kMarks && !same) {
+      fill(
+          tags_.data() + kWidth, sources, [&](i64 position) { return tag_of<Op>(axis, position, 1); },
+          tiling_.pitch);
     }
     if (same) return false;
     overhangs = tiling_.padded && reach.size() > sources.size();

@@ -9,7 +9,8 @@ constexpr int kMostTaps = 5;
 // The pairs of reduction and storage type that get every unrolled kernel. The rest get the general loops,
 // which keeps the build short.
 template <class Op, class T>
-constexpr bool kTuned = std::is_same_v<T, float> || (kIsShortFloat<T> && !(Op::kSums && Op::kMarks));
+constexpr bool kTuned =
+    std::is_same_v<T, float> || (kIsShortFloat<T> && VECTOR_BYTES > 16 && !(Op::kSums && Op::kMarks));
 
 // Rows of the tensor. A vector may reach past the end of its row, but not past `end`.
 template <class Op, class T>

@@ -1,6 +1,7 @@
 // Sends each output's gradient to the cell that its index names. A task owns the cells that it writes, so
 // there are no atomics. An index that names none of them is passed over, which also makes any index safe.
 #include "blocks.hpp"
+#include "gather_rows.hpp"
 #include "ops.hpp"
 #include "runs.hpp"
 
@@ -117,6 +118,10 @@ void scatter(const Call& call) {
 template <class T, class I>
 void run(const Call& call) {
   if (unpool_blocks<T, I>(call)) return;
+  if constexpr (sizeof(T) < 8) {
+    if (suits_gather_rows(call))
+      return call.width.stride() == 1 ? GatherRows<1, T, I>(call).run() : GatherRows<2, T, I>(call).run();
+  }
   const i64 overlap = most_taps(call);
   if (call.channels < kLanes<Real<T>> || overlap > PixelRun::kMostTaps) {
     return overlap <= kLongestFloatSum ? scatter<Real<T>, T, I>(call) : scatter<double, T, I>(call);

@@ -24,7 +24,7 @@ bool pool_vectors(const Call& call) {
     using OnFloats = Stacks<std::conditional_t<std::is_same_v<typename Op::Lane, float>, Op, Max<float>>, T>;
     if (OnFloats::suits(call)) return OnFloats(call).run();
   }
-  const Tiling tiling = Tiling::of<Op>(call, kHasStrips<Op, T>);
+  const Tiling tiling = Tiling::of<Op>(call, kTuned<Op, T>);
   std::atomic<bool> saw_nan = false;
   if (tiling.fits) {
     parallel(call, tiling.tiles(), [&](Span tiles) {

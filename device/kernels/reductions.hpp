@@ -79,11 +79,7 @@ struct ArgMax : Reduction<A, 2, true, false> {
   static Item combine(Items... items) {
     const Vec<A> best = largest<Nans>(items.part[0]...);
     Index least = ~Index{};
-    const auto offer = [&](Item item) {
-      const Index index = bit_cast<Index>(item.part[1]) | Index(item.part[0] != best);
-      least = index < least ? index : least;
-    };
-    (offer(items), ...);
+    ((least = least_where_equal(items.part[0], best, least, bit_cast<Index>(items.part[1]))), ...);
     return {best, bit_cast<Vec<A>>(least)};
   }
 };

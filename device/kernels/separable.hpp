@@ -67,11 +67,12 @@ class Separable {
     const bool same = inner && inner_rows_ && band.size() == target_rows_.size();
     target_rows_ = band, source_rows_ = axis.real(reach), inner_rows_ = inner;
     if (!same) divisors_known_ = false;
-    if (tiling_.across == Across::kStrips) return;
+    const bool in_strips = tiling_.across == Across::kStrips;
+    if (in_strips && Op::kFindsIndices) return;  // They count their own indices.
     for (i64 i = 0; Op::kMarks && i < source_rows_.size(); ++i) {
       row_tags_[i] = tag_of<Op>(axis, source_rows_.begin + i, call_.width.sources());
     }
-    if (same) return;
+    if (same || in_strips) return;
     steps_.clear();
     (tiling_.shares_rows ? list_shared : list_windows)(axis, band, source_rows_.begin, steps_);
   }
@@ -120,17 +121,20 @@ class Separable {
 
   template <class Source>
   void run_strips(Source source, const Sink<Op, T>& sink, i64 slices, i64 row_step, i64 slice_step) {
-    if constexpr (kHasStrips<Op, T>) {
+    if constexpr (kTuned<Op, T>) {
       const Axis& width = call_.width;
-      const StripTile tile{slices,
-                           slice_step,
-                           row_step,
-                           target_rows_.size(),
-                           call_.height.reach(target_rows_).begin,
-                           source_rows_,
-                           columns_.lead,
-                           width.sources()};
-      width.stride() == 1 ? strips<3, 1>(source, sink, tile) : strips<3, 2>(source, sink, tile);
+      const StripTile<Lane> tile{slices,
+                                 slice_step,
+                                 row_step,
+                                 target_rows_.size(),
+                                 call_.height.reach(target_rows_).begin,
+                                 source_rows_,
+                                 columns_.lead,
+                                 width.sources(),
+                                 row_tags_.data(),
+                                 columns_.tags()};
+      if (width.stride() == 1) return strips<3, 1>(source, sink, tile);
+      if constexpr (!(Op::kSums && Op::kMarks)) strips<3, 2>(source, sink, tile);
     }
   }
 
@@ -200,7 +204,8 @@ class Separable {
   void list_divisors(Span slices) {
     const i64 rows = target_rows_.size();
     for (i64 slice = 0; slice < tiling_.slices.size; ++slice) {
-      const i64 depth = call_.depth.divisor((slices.begin + slice) % call_.depth.targets());
+      const i64 depth =
+          tiling_.has_depth ? call_.depth.divisor((slices.begin + slice) % call_.depth.targets()) : 1;
       for (i64 row = 0; row < rows; ++row) {
         row_divisors_[slice * rows + row] = Lane(depth * call_.height.divisor(target_rows_.begin + row));
       }

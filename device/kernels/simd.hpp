@@ -53,7 +53,9 @@ using Int = std::conditional_t<sizeof(A) == 8, int64_t, std::conditional_t<sizeo
 template <class A>
 constexpr int kGroup = 16 / sizeof(A);
 
-constexpr i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+// Many x86 CPUs divide 32 bits several times faster than 64.
+constexpr i64 quotient(i64 a, i64 b) { return (a | b) >> 32 ? a / b : uint32_t(a) / uint32_t(b); }
+constexpr i64 ceil_div(i64 a, i64 b) { return quotient(a + b - 1, b); }
 constexpr i64 round_up(i64 a, i64 b) { return ceil_div(a, b) * b; }
 
 // f(0, 1, ..., N - 1), each as a compile-time constant.
@@ -158,6 +160,28 @@ template <class V>
 inline bool any(V mask) {
   const auto words = bit_cast<Vec<uint64_t>>(mask);
   return with_indices<kLanes<uint64_t>>([=](auto... i) { return (words[int(i)] | ...) != 0; });
+}
+
+// These two do their work in the lanes where a equals b. With AVX-512's masks that is one instruction.
+template <class I, class V>
+inline V add_where_equal(I a, I b, V sum, V more) {
+#if defined(X86_AVX512)
+  if constexpr (sizeof(LaneOf<V>) == 4)
+    return _mm512_mask_add_ps(sum, _mm512_cmpeq_epi32_mask(__m512i(a), __m512i(b)), sum, more);
+#endif
+  return sum + (a == b ? more : V{});
+}
+
+template <class V, class U>
+inline U least_where_equal(V a, V b, U least, U offer) {
+#if defined(X86_AVX512)
+  if constexpr (sizeof(LaneOf<V>) == 4) {
+    return U(_mm512_mask_min_epu32(__m512i(least), _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), __m512i(least),
+                                   __m512i(offer)));
+  }
+#endif
+  offer |= U(a != b);
+  return offer < least ? offer : least;
 }
 
 // The larger of each pair of lanes, and NaN if any operand is. x86's own max gives its second operand when

@@ -7,15 +7,14 @@
 #include "fold.hpp"
 #include "sink.hpp"
 
-template <class Op, class T>
-constexpr bool kHasStrips = kTuned<Op, T> && !(Op::kSums && Op::kMarks);
-
+template <class Lane>
 struct StripTile {
   i64 slices, slice_step, row_step;
   i64 rows;        // of the output, in each slice
   i64 top;         // the first window's first row, which may be padding
   Span real_rows;  // the source starts at the first of these
   i64 padding, width;
+  const Lane *row_weights, *column_weights;  // of a weighted sum, from the first real row and column
 };
 
 // combine_runs leaves short runs of outputs, ordered by group first. This puts them in order.
@@ -39,7 +38,8 @@ inline typename Op::Item strided_tap(F load, int t) {
 
 // With Edge, some taps lie outside their row, or the row is narrower than a vector.
 template <int K, int S, bool Edge, class Op, class T, class Source>
-KERNEL void strip(const Source source, const Sink<Op, T>& output, const StripTile& shape, const i64 column) {
+KERNEL void strip(const Source source, const Sink<Op, T>& output, const StripTile<typename Op::Lane>& shape,
+                  const i64 column) {
   using Lane = typename Op::Lane;
   using Item = typename Op::Item;
   using Index = Int<Lane>;
@@ -50,6 +50,8 @@ KERNEL void strip(const Source source, const Sink<Op, T>& output, const StripTil
   const Index first = -std::min<i64>(left, 0), end = std::min<i64>(tile.width - left, 4 * Op::kWidth);
   const auto divisors = sink.row_divisors ? load<Vec<Lane>>(sink.column_divisors + column) : Vec<Lane>{};
   const i64 last_whole = sink.width < Op::kWidth ? sink.room - Op::kWidth : sink.room;
+
+  constexpr bool kWeighted = Op::kSums && Op::kMarks;
 
   i64 to = column, line = 0;
   for (i64 slice = 0; slice < tile.slices; ++slice) {
@@ -63,9 +65,11 @@ KERNEL void strip(const Source source, const Sink<Op, T>& output, const StripTil
           const auto cells = lanes + Index(t);
           Item tap = strided_tap<Op, S>([&](i64 i) { return source.load(from + i); }, t);
           if constexpr (Op::kFindsIndices) tap = Op::mark(tap, bit_cast<Vec<Lane>>(cells));
+          if constexpr (kWeighted) tap = Op::mark(tap, load<Vec<Lane>>(tile.column_weights + left + t));
           return Edge ? masked<Op>((cells >= first) & (cells < end), tap) : tap;
         });
         if constexpr (Op::kFindsIndices) item = Op::mark(item, bit_cast<Vec<Lane>>(origin));
+        if constexpr (kWeighted) item = Op::mark(item, splat(tile.row_weights[row]));
       }
       ++row, from += tile.row_step;
       if constexpr (Op::kFindsIndices) origin += Index(tile.width);
@@ -90,7 +94,7 @@ KERNEL void strip(const Source source, const Sink<Op, T>& output, const StripTil
 constexpr i64 kStripReach = 2 * VECTOR_BYTES;
 
 template <int K, int S, class Op, class T, class Source>
-void strips(Source source, const Sink<Op, T>& sink, const StripTile& tile) {
+void strips(Source source, const Sink<Op, T>& sink, const StripTile<typename Op::Lane>& tile) {
   for (i64 next = 0; next < sink.width; next += Op::kWidth) {
     const i64 column = std::max<i64>(std::min(next, sink.width - Op::kWidth), 0),
               left = column * S - tile.padding;
