@@ -10,18 +10,15 @@ from dnnl_ops import aten, geometry, out, stock
 from dnnl_ops.autograd import pick
 from dnnl_ops.ops import OPS, Op
 from dnnl_ops.torch_private.eager import uncompiled
-from dnnl_ops.versions import FULL_SUPPORT
 from dnnl_ops.windows import InvalidCall
 
 _library = torch.library.Library("dnnl_ops", "DEF")
 # Any input layout will do, so a compiler need not copy channels_last activations back before a pool.
 _TAGS = (torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag)
-# An older torch must get past this import, to hear from the backend that it is too old.
-_OUT_TAGS = (torch.Tag.out,) if torch.__version__ >= FULL_SUPPORT else ()
 
 
-def _define(name: str, signature: str, kernel: Any, fake: Any, *tags: torch.Tag) -> None:
-    _library.define(name + signature, tags=(*_TAGS, *tags))
+def _define(name: str, signature: str, kernel: Any, fake: Any) -> None:
+    _library.define(name + signature, tags=_TAGS)
     for key in ("CPU", "PrivateUse1"):
         _library.impl(name, uncompiled(kernel), key)
     torch.library.register_fake(f"dnnl_ops::{name}", fake, lib=_library)
@@ -97,7 +94,8 @@ def _register_forward(op: Op, indexed: bool) -> None:
         if indexed
         else "Tensor(a!) out) -> Tensor(a!)"
     )
-    _define(f"{name}.out", f"({arguments}, *, {outs}", kernel_out, fake_out, *_OUT_TAGS)
+    # Not tagged torch.Tag.out: Inductor would then call this form, with its lists of ints flattened.
+    _define(f"{name}.out", f"({arguments}, *, {outs}", kernel_out, fake_out)
 
 
 def _register_backward(op: Op) -> None:

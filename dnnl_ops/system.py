@@ -8,8 +8,10 @@ from pathlib import Path
 import torch
 
 import dnnl_ops
-from dnnl_ops import settings
+from dnnl_ops import routing, settings
 from dnnl_ops.engines import Declined, libdnnl, simd
+from dnnl_ops.ops import OPS
+from dnnl_ops.plans import plan_for
 
 
 def cpu_name() -> str:
@@ -22,10 +24,11 @@ def cpu_name() -> str:
 
 
 def _engine(name: str, detail: Callable[[], str]) -> str:
-    """Try the engine on a small pool, and say how it went."""
+    """Try the engine on a small pool, whatever the switch says, and tell how it went."""
     input = torch.arange(64.0, dtype=torch.float32, device="cpu").view(1, 1, 8, 8)
-    with dnnl_ops.options(engine=name, strict=False), dnnl_ops.record() as report:
-        dnnl_ops.functional.avg_pool2d(input, 2)
+    plan = plan_for(OPS["avg_pool2d"], input, (2,), False, False)
+    with dnnl_ops.options(strict=False), dnnl_ops.record() as report:
+        routing.run(plan, plan.choices[name], lambda: None, (), input)
     (row,) = report.rows
     return f"works ({detail()})" if row.engine == name else f"unavailable: {row.reason}"
 

@@ -137,7 +137,7 @@ def everyday():
 
 
 EVERYDAY = everyday()
-# What differs between engines' routes and Functions: every family, and the planes of one row that 1-D becomes.
+# One op of every family, with the 1-D ones that aten runs as planes of one row.
 SOME = (
     "max_pool1d",
     "max_pool2d",
