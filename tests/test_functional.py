@@ -232,10 +232,10 @@ def test_every_spelling_of_an_argument(name):
     input = noise(2, 3, *(6, 7, 8)[:rank])
     parameters = list(inspect.signature(getattr(functional, name)).parameters)[1:]
     usual = {"output_size": 3} if "adaptive" in name else {"kernel_size": 4}
-    for parameter, value in itertools.product(set(parameters) - {"out"}, [*spellings(rank), False]):
+    for parameter, value in itertools.product(sorted(set(parameters) - {"out"}), [*spellings(rank), False]):
         huge = isinstance(value, int) and value >= 2**31  # Left to stock, which takes a few of these.
-        if huge and parameter == "output_size":
-            continue  # Valid, and too large for memory.
+        if huge and (parameter == "output_size" or (name, parameter) == ("max_pool1d", "kernel_size")):
+            continue  # Stock would run out of memory, or count through the window for minutes.
         call = Call(name, (), usual | {parameter: value})
         report = assert_as_stock(call, input)
         if report and parts(call.stock(input))[0].numel() and not huge:

@@ -50,6 +50,29 @@ def test_bytes(family, rng):
     check_drawn(*draw(rng, family, BYTES, most_cells=20_000))
 
 
+@pytest.mark.parametrize("family", FAMILIES[:4])
+@settings(max_examples=25)
+@given(rng=SEEDS)
+def test_many_small_planes(family, rng):
+    """These are pooled side by side, a plane in each lane."""
+    planes = rng.choice((16, 17, 31, 33, 50))
+    call, input = draw(rng, family, (torch.float32, *FLOATS), 600 * planes, planes=(1, planes))
+    check_drawn(call, input.contiguous(), backward="max" not in family or rng.random() < 0.6)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@settings(max_examples=12)
+@given(rng=SEEDS)
+def test_the_gradient_of_three_wide_maxima_over_many_rows(stride, rng):
+    rank = rng.choice((1, 2, 2, 3))
+    sides = (4, rng.choice((9, 33, 66)), rng.randint(23, 70))[-rank:]
+    others = rng.choice(((3, stride, 1), (3, stride, 0), (1, 1, 0), (2, 2, 0)))
+    args = zip(*[others] * (rank - 1), (3, stride, rng.choice((0, 1))), strict=True)
+    kwargs = {"ceil_mode": rng.random() < 0.3, "return_indices": rng.random() < 0.5}
+    input = values(rng, (1, {1: 70, 2: 9, 3: 4}[rank], *sides), rng.choice((torch.float32, *FLOATS)))
+    check_drawn(Call(f"max_pool{rank}d", tuple(args), kwargs), input)
+
+
 def calls_of_output_width(width):
     """Each kernel's everyday windows, with the input width that gives this output width."""
     for name in ("max_pool2d", "avg_pool2d"):

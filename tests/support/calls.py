@@ -106,10 +106,10 @@ def laid_out(rng, tensor):
     return rng.choice((tensor, channels_last(tensor)))[0] if kind == "unbatched" else tensor
 
 
-def draw(rng, family, dtypes=FLOATS, most_cells=100_000, special=True):
-    """A call of the family, and its input."""
+def draw(rng, family, dtypes=FLOATS, most_cells=100_000, special=True, planes=None):
+    """A call of the family, and its input. `planes` fixes the batch and the channels."""
     rank = rng.choice((1, 2, 2, 3))
-    batch, channels = rng.choice((1, 2, 3)), rng.choice((1, 2, 3, *EDGES, 530))
+    batch, channels = planes or (rng.choice((1, 2, 3)), rng.choice((1, 2, 3, *EDGES, 530)))
     sizes = sides(rng, rank, most_cells // (batch * channels))
     if family == "pad":
         call = reflection(rng, sizes)
