@@ -33,6 +33,7 @@ def _built_on_ours(name: str) -> Callable[..., Any]:
     """Stock's own function of this name, made to call this module's pooling and padding."""
     original = getattr(torch.nn.functional, name)
     names = original.__globals__ | {inner: globals()[inner] for inner in stock.FUNCTIONS}
+    del names["__name__"]  # Else Dynamo would look for these globals in torch's module.
     function = FunctionType(original.__code__, names, name, original.__defaults__)
     function.__module__ = __name__
     script_as(function, original)

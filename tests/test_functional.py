@@ -311,6 +311,20 @@ def test_what_is_built_on_pooling_needs_no_patch(name, input, args):
     assert engines(report) == {"simd"}
 
 
+@pytest.mark.parametrize("patched", [False, True])
+def test_the_functions_compile_whole(patched):
+    def model(x):
+        x = functional.local_response_norm(functional.lp_pool2d(x, 2, 2), 2)
+        x = functional.reflection_pad2d(functional.pad(x, (1, 1, 1, 1), "reflect"), 1)
+        return functional.adaptive_max_pool2d(functional.max_pool2d(x, 2), 2, return_indices=True)
+
+    input = noise(2, 3, 8, 8)
+    torch.compiler.reset()
+    if patched:
+        dnnl_ops.patch()
+    assert_close(torch.compile(model, fullgraph=True, backend="eager")(input), model(input))
+
+
 def test_our_indices_in_stocks_unpooling(level):
     input = noise(1, 2, 5, 5)
     input[..., 3, 3] = 9

@@ -46,12 +46,18 @@ def samples(name):
     return found
 
 
-def run(name, sample, device):
-    input = sample.input.detach().to(device).requires_grad_()
-    output = getattr(torch.nn.functional, name.partition(".")[0])(input, *sample.args, **sample.kwargs)
-    values = parts(output)[0]
-    grad = torch.linspace(-1, 2, values.numel()).view(values.shape).to(device)
-    return output, torch.autograd.grad(values, input, grad)
+def call(name, sample, input):
+    return getattr(torch.nn.functional, name.partition(".")[0])(input, *sample.args, **sample.kwargs)
+
+
+def run(name, sample, device, training):
+    """The output, any indices, and in training the gradient, all on the CPU."""
+    input = sample.input.detach().to(device).requires_grad_(training)
+    found = [tensor for tensor in parts(call(name, sample, input)) if tensor is not None]
+    if training:
+        grad = torch.arange(found[0].numel(), dtype=input.dtype, device=device).view_as(found[0]) % 7
+        found += torch.autograd.grad(found[0], input, grad)
+    return [tensor.detach().cpu() for tensor in found]
 
 
 @pytest.fixture(scope="module")
@@ -67,26 +73,27 @@ def test_every_op_has_an_entry():
 @pytest.mark.parametrize("name", ENTRIES)
 def test_samples(name, engine, device, answers):
     if name not in answers:
-        answers[name] = [(sample, run(name, sample, "cpu")) for sample in samples(name)]
+        answers[name] = [(sample, run(name, sample, "cpu", True)) for sample in samples(name)]
     if device.type == "cpu":  # The device needs no patch.
         dnnl_ops.patch()
-    due = ran = 0
+    due = inferred = trained = 0
     for sample, expected in answers[name]:
-        with dnnl_ops.record() as report:
-            result = run(name, sample, device)
-        assert_close(result, expected, check_device=False)
-        values = parts(result[0])[0]
-        # Below autograd, an average to size 1 is a mean, and reaches no pooling kernel.
-        due += values.numel() > 0 and (device.type == "cpu" or bool(report.rows))
-        ran += {(row.direction, row.engine) for row in report.rows} == {
-            ("forward", engine),
-            ("backward", engine),
-        }
-    assert due >= len(answers[name]) / 3
-    if engine == "simd":
-        assert ran == due
-    elif device.type == "cpu" or "max" not in name:  # There every max pool that trains asks for indices.
-        assert ran >= ONEDNN_SHARES.get(name, 0) * due
+        with dnnl_ops.record() as inference:
+            results = [run(name, sample, device, False)]
+        with dnnl_ops.record() as training:
+            results.append(run(name, sample, device, True))
+        for result, answer in zip(results, (expected[:-1], expected), strict=True):
+            if "max" in name:  # These have thousands of samples, and must be exact.
+                assert len(result) == len(answer) and all(map(torch.equal, result, answer)), sample
+            else:
+                assert_close(result, answer)
+        due += expected[0].numel() > 0
+        inferred += engines(inference) == {engine}
+        # Below autograd, an average to size 1 that needs a gradient is torch's own mean.
+        is_mean = device.type == "dpcpp" and engines(inference) == {engine} and not training.rows
+        trained += engines(training, "backward") == {engine} or (is_mean and "max" not in name)
+    assert due >= len(answers[name]) / 2
+    assert min(inferred, trained) >= (due if engine == "simd" else ONEDNN_SHARES.get(name, 0) * due)
 
 
 @pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if entry.error_inputs_func])
@@ -96,6 +103,5 @@ def test_error_inputs(name, engine, device, level):
     for error in errors:
         sample = error.sample_input
         with pytest.raises(error.error_type, match=error.error_regex or None):
-            function = getattr(torch.nn.functional, name.partition(".")[0])
-            function(sample.input.to(device), *sample.args, **sample.kwargs)
+            call(name, sample, sample.input.to(device))
     assert errors
