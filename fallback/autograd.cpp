@@ -49,7 +49,11 @@ void run_whole_on_cpu(const Op& op, c10::DispatchKeySet, Stack* stack) {
     const bool cast = (argument++)->name() == "params" && at::autocast::is_autocast_enabled(kType);
     change_tensors(value, [&](at::Tensor& tensor) {
       if (cast) tensor = at::autocast::cached_cast(at::autocast::get_autocast_dtype(kType), tensor, kType);
-      if (on_dpcpp(tensor)) tensor = relabel_with_gradient(tensor, c10::kCPU);
+      if (!on_dpcpp(tensor)) return;
+      // Even with gradients off, matmul chooses its kernel by whether the weight asks for one.
+      const bool asks = tensor.requires_grad();
+      tensor = relabel_with_gradient(tensor, c10::kCPU);
+      if (asks && !c10::GradMode::is_enabled()) tensor.set_requires_grad(true);
     });
   }
   {

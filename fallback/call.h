@@ -10,7 +10,8 @@ namespace dpcpp {
 // arguments are the same, and which overlap.
 class Call {
  public:
-  // What the CPU kernel gets for an argument.
+  // What the CPU kernel gets for an argument. The caller keeps `tensor` alive: a second reference to a
+  // tensor that Python holds takes the GIL, which would cost as much as all the rest.
   at::Tensor to_cpu(const at::Tensor& tensor, bool written);
   // After the kernel, which may have resized `out=` arguments, or given sparse ones new members.
   void write_back();
@@ -21,12 +22,12 @@ class Call {
 
  private:
   struct Operand {
-    at::Tensor original;
+    c10::TensorImpl* original;
     at::Tensor cpu;
     bool written;
   };
   struct Loan {
-    c10::Storage owner;
+    c10::StorageImpl* owner;
     c10::Storage borrowed;
   };
 

@@ -11,6 +11,7 @@
 namespace dpcpp {
 
 void run_cpu_kernel(const Op& op, c10::DispatchKeySet keys, Stack* stack) {
+  c10::SmallVector<at::Tensor, 8> originals;
   Call call;
   std::optional<bool> device_asked;
   // sparse.mm keeps what its backward needs only if it sees that a gradient is asked for.
@@ -31,7 +32,7 @@ void run_cpu_kernel(const Op& op, c10::DispatchKeySet keys, Stack* stack) {
     } else {
       change_tensors(value, [&](at::Tensor& tensor) {
         const bool ask = shows_gradients && on_dpcpp(tensor) && tensor.requires_grad();
-        tensor = call.to_cpu(tensor, written);
+        originals.push_back(std::exchange(tensor, call.to_cpu(tensor, written)));
         if (ask) tensor.set_requires_grad(true);
       });
     }

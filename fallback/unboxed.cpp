@@ -2,6 +2,7 @@
 // the cheapest ops, where that shows, so these get kernels that take their arguments as they come.
 #include <ATen/core/IListRef.h>
 #include <ATen/core/boxing/impl/boxing.h>
+#include <ATen/ops/_softmax_ops.h>
 #include <ATen/ops/cat_ops.h>
 
 #include <unordered_map>
@@ -132,7 +133,7 @@ struct Signatures {
 
 // Each op stands for all that are like it. None has a device, a generator or an `out=` among its arguments.
 using OneTensor = Signatures<at::_ops::relu, at::_ops::relu_, at::_ops::mul_Scalar, at::_ops::clone,
-                             at::_ops::sum, at::_ops::sum_dim_IntList>;
+                             at::_ops::sum, at::_ops::sum_dim_IntList, at::_ops::_softmax>;
 using ManyTensors = Signatures<at::_ops::mul_Tensor, at::_ops::mul__Tensor, at::_ops::add_Tensor,
                                at::_ops::add__Tensor, at::_ops::addcmul, at::_ops::addcmul_, at::_ops::addmm,
                                at::_ops::where_self, at::_ops::copy_, at::_ops::cat>;

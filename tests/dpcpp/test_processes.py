@@ -38,6 +38,6 @@ def test_fork_spawn_shared_memory_and_exit(python):
                 child.start()
                 child.join()
                 print(child.exitcode, view.tolist())
-            left_at_exit = torch.ones(1 << 20, device="dpcpp").pin_memory, weight * 2, torch.Generator("dpcpp")
+            left_over = torch.ones(1 << 20, device="dpcpp").pin_memory, weight * 2, torch.Generator("dpcpp")
     """)
     assert printed.splitlines() == ["False True", "0 [[0.0, 1.0], [2.0, 4.0]]", "0 [[0.0, 1.0], [2.0, 5.0]]"]

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint
 
-# Written by dnnl-ops 0.1 on torch 2.13 from `contents("dpcpp")`. Every release must open it: never rewrite it.
+# Written by dnnl-ops 0.1 on torch 2.13 from `contents("dpcpp")`. Every release must open it as it is.
 STORED = Path(__file__).with_name("checkpoint-0.1.pt")
 
 

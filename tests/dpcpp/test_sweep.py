@@ -5,7 +5,6 @@ from itertools import islice
 
 import pytest
 import torch
-
 from dpcpp import sweep
 
 # These needed a kernel or a rule of their own.

@@ -106,6 +106,19 @@ def test_recurrent_layers(layer):
     same_on_both(program)
 
 
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_recurrent_inference_takes_cpus_matrix_kernels(mode):
+    def program(device):
+        model = nn.LSTM(8, 8, proj_size=4, batch_first=True, bias=False).to(device)
+        with mode(), torch.profiler.profile(acc_events=True) as profile:
+            output, _ = model(torch.randn(3, 5, 8, device=device))
+        assert not output.requires_grad
+        return output, [event.name for event in profile.events()].count("aten::bmm")
+
+    same_on_both(program)
+
+
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_transformer_encoder_with_a_padding_mask(mode):
