@@ -7,8 +7,9 @@
 #include "sink.hpp"
 
 // Transposes a square of vectors.
-inline void transpose(Vec<float> (&rows)[kLanes<float>]) {
-  constexpr int kAll = kLanes<float>, kSpan = kGroup<float>;
+template <int kAll>
+inline void transpose(Vec<float> (&rows)[kAll]) {
+  constexpr int kSpan = kGroup<float>;
   // In each set of `Count` rows that lie `Apart`, the even runs of each pair go first and the odd ones last.
   const auto deal = [&]<int Count, int Apart>(auto pick) {
     Vec<float> dealt[kAll];
@@ -23,9 +24,9 @@ inline void transpose(Vec<float> (&rows)[kLanes<float>]) {
   };
   const auto lanes = [](auto odd, auto a, auto b) { return unzip<odd>(a, b); };
   const auto groups = [](auto odd, auto a, auto b) { return shuffle<Unzip<kAll, kAll, kSpan, odd>>(a, b); };
-  deal.operator()<kSpan, 1>(lanes), deal.operator()<kSpan, 1>(lanes);
-  if constexpr (kAll >= 2 * kSpan) deal.operator()<kAll / kSpan, kSpan>(groups);
-  if constexpr (kAll >= 4 * kSpan) deal.operator()<kAll / kSpan, kSpan>(groups);
+  deal.template operator()<kSpan, 1>(lanes), deal.template operator()<kSpan, 1>(lanes);
+  if constexpr (kAll >= 2 * kSpan) deal.template operator()<kAll / kSpan, kSpan>(groups);
+  if constexpr (kAll >= 4 * kSpan) deal.template operator()<kAll / kSpan, kSpan>(groups);
 }
 
 template <class Op, class T>
