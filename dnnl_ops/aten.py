@@ -12,7 +12,7 @@ from dnnl_ops import routing
 from dnnl_ops.ops import OPS, Op
 from dnnl_ops.plans import backward_plan_for, plan_for
 from dnnl_ops.stock import inside
-from dnnl_ops.torch_private.eager import obstacle, storage_obstacle, uncompiled, unobserved
+from dnnl_ops.torch_private.eager import is_intercepted, storage_obstacle, uncompiled, unobserved
 from dnnl_ops.torch_private.library import redispatch_to_backend, withdraw
 from dnnl_ops.windows import InvalidCall
 
@@ -91,9 +91,11 @@ def _shortcut_kernel(op: Op, original: Kernel) -> Kernel:
     """
 
     def kernel(keys: object, input: Tensor, *args: Any) -> Any:
-        if inside.routing or obstacle(input) or (input.requires_grad and torch.is_grad_enabled()):
-            return original(keys, input, *args)
-        return forward(op, input, args, False, original, keys, input, *args)
+        if not (inside.routing or is_intercepted() or storage_obstacle(input)):
+            with unobserved():
+                if not (input.requires_grad and torch.is_grad_enabled()):
+                    return forward(op, input, args, False, original, keys, input, *args)
+        return original(keys, input, *args)
 
     return kernel
 

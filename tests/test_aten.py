@@ -55,6 +55,16 @@ def test_a_composite_that_needs_a_gradient_gets_it(name, device):
         assert_close(torch.autograd.grad(call.stock(input.to(device)).square().sum(), input), expected)
 
 
+def test_a_composite_runs_whole_on_a_subclass():
+    class Tagged(torch.Tensor):
+        pass
+
+    with dnnl_ops.patch("aten"), dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
+        output = F.max_pool1d(torch.arange(4.0).view(1, 4).as_subclass(Tagged), 2)
+    assert (type(output), output.tolist()) == (Tagged, [[1, 3]])
+    assert [(row.op, row.engine) for row in report.rows] == [("max_pool1d", "simd")]
+
+
 def test_other_devices_pass_in_inference_mode():
     with dnnl_ops.patch("aten"), torch.inference_mode(), dnnl_ops.record() as report:
         assert F.max_pool2d(torch.empty(1, 3, 8, 8, device="meta"), 2).shape == (1, 3, 4, 4)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from support.oracle import parts
+from support.oracle import engines, parts
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import SampleInput

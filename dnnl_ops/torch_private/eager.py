@@ -45,7 +45,8 @@ def storage_obstacle(tensor: torch.Tensor) -> str:
     except KeyError:
         names = repr(keys).removeprefix("DispatchKeySet(").removesuffix(")").split(", ")
         kinds = [name for name in names if name not in _IGNORED_KEYS]
-        plain = kinds in (["CPU"], ["PrivateUse1"]) and tensor.device.type in ("cpu", "dpcpp")
+        with unobserved():
+            plain = kinds in (["CPU"], ["PrivateUse1"]) and tensor.device.type in ("cpu", "dpcpp")
         why = "" if plain else f"not a plain tensor in host memory ({', '.join(kinds)})"
         return _obstacles.setdefault(keys.raw_repr(), why)
 
@@ -61,6 +62,11 @@ def obstacle(tensor: torch.Tensor) -> str:
     if _tracing():
         return "torch.jit.trace is active"
     return storage_obstacle(tensor)
+
+
+def is_intercepted() -> bool:
+    """Whether something below autograd's place in the dispatcher waits to see this thread's ops."""
+    return bool(_dispatch_modes()) or _transforming() or forward_ad._current_level >= 0
 
 
 def has_only_a_default_device(tensor: torch.Tensor) -> bool:

@@ -58,7 +58,7 @@ def test_whatever_it_takes_gets_stocks_answer(family):
         call, input = draw(rng, family, [torch.float32], most_cells=10_000, special=rng.random() < 0.4)
         call.kwargs.pop("return_indices", None)
         note(f"{call} on {tuple(input.shape)}, strides {input.stride()}")
-        ran.append(engines(check(call, input, "onednn")) == {"onednn"})
+        ran.append(engines(check(call, input, "onednn", holes=rng.random() < 0.3)) == {"onednn"})
 
     run()
     assert sum(ran) >= (20 if "adaptive" in family else 50)
@@ -211,7 +211,7 @@ def test_held_to_avx2(python):
         rng, ran = random.Random(0), 0
         for family in ("max_pool", "avg_pool") * 50:
             call, input = draw(rng, family, [torch.float32], most_cells=5000, special=False)
-            ran += engines(check(call, input, "onednn")) == {"onednn"}
+            ran += engines(check(call, input, "onednn", holes=rng.random() < 0.3)) == {"onednn"}
         print(ran)
     """
     assert int(python(program, TESTS, ONEDNN_MAX_CPU_ISA="AVX2")) >= 50

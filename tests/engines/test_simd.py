@@ -32,7 +32,7 @@ def isa(request, monkeypatch, fresh_plans):
 
 def check_drawn(call, input, **kwargs):
     note(f"{call} on {input.dtype} {tuple(input.shape)}, strides {input.stride()}")
-    check(call, input, **kwargs)
+    check(call, input, holes=input.numel() % 3 == 1, **kwargs)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

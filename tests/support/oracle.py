@@ -102,10 +102,11 @@ def _stock_strides(call, input, backward):
     return output, torch.autograd.grad(output, twin, torch.zeros(output.shape))[0]
 
 
-def check(call, input, engine="simd", backward=None, grad=None, aten=False):
+def check(call, input, engine="simd", backward=None, grad=None, aten=False, holes=False):
     """Assert stock's answer, forward and (by default, for floats) backward. Returns the report.
 
-    With `aten`, the call goes through torch's own function, and reaches us below autograd.
+    With `aten`, the call goes through torch's own function, and reaches us below autograd. With `holes`, some
+    of the gradient is not finite.
     """
     backward = input.is_floating_point() if backward is None else backward
     input = input.detach().requires_grad_(backward)
@@ -117,6 +118,8 @@ def check(call, input, engine="simd", backward=None, grad=None, aten=False):
         declined = engine != "auto" and "stock" in engines(report)
         if backward and not declined:
             grad = torch.randn(output.shape).to(output) if grad is None else grad.expand_as(output).to(output)
+            for hole in (math.nan, math.inf, -math.inf) if holes else ():
+                grad = grad.masked_fill((torch.rand(grad.shape) < 0.01).to(grad.device), hole)
             (gradient,) = torch.autograd.grad(output, input, grad)
     if engine == "simd" and output.numel():
         is_plain_mean = aten and backward and output.shape[-call.rank :].numel() == 1 and not report.rows

@@ -45,6 +45,7 @@ def test_tensors_that_are_not_plain_bytes():
 def test_whatever_watches_the_thread_is_an_obstacle(watcher):
     with watcher():
         assert "is active" in eager.obstacle(torch.ones(1))
+        assert eager.is_intercepted() == (watcher is not BaseTorchFunctionMode)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
