@@ -24,6 +24,7 @@ def test_each_op_has_stocks_answer_and_gradient(name, device):
             check(call, laid_out, aten=True, backward=False)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("name", EVERYDAY)
 def test_each_op_passes_gradcheck(name):
     call, shape = EVERYDAY[name]

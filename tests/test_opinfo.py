@@ -40,7 +40,8 @@ MORE_AVG_POOL2D = [
 
 
 def samples(name):
-    found = list(ENTRIES[name].sample_inputs("cpu", torch.float32))
+    # Not through sample_inputs(), which walks the stack for every sample.
+    found = list(ENTRIES[name].sample_inputs_func(ENTRIES[name], "cpu", torch.float32, False))
     if name == "avg_pool2d":
         found += [SampleInput(torch.randn(2, 3, 9, 8), args=args) for args in MORE_AVG_POOL2D]
     return found
@@ -98,7 +99,7 @@ def test_samples(name, engine, device, answers):
 
 @pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if entry.error_inputs_func])
 def test_error_inputs(name, engine, device, level):
-    errors = list(ENTRIES[name].error_inputs("cpu"))
+    errors = list(ENTRIES[name].error_inputs_func(ENTRIES[name], "cpu"))
     dnnl_ops.patch(level)
     for error in errors:
         sample = error.sample_input

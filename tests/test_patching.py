@@ -214,6 +214,7 @@ def test_export(strict, level, volume):
     assert targets(program.graph) == targets(plain.graph)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_export_to_core_aten(level, volume):
     def decomposed():
         return targets(torch.export.export(Everything(), (volume,)).run_decompositions().graph)
