@@ -12,46 +12,30 @@ from dnnl_ops.geometry import Geometry
 from dnnl_ops.ops import ADAPTIVE_AVG, ADAPTIVE_MAX, AVG, MAX, REFLECTION
 from dnnl_ops.plans import Choice, Plan, plan_for
 from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked, uncompiled
+from dnnl_ops.torch_private.shortcuts import bare_apply
+
+_STOCK_INDICES = Indices.STOCK  # An enum's member is slow to look up.
 
 
-def _stock_forward(*args: Any) -> Any:
+def _stock_forward(plan: Plan, input: Tensor) -> Any:
+    geometry = plan.task.geometry
+    result = stock.forward(geometry.op, input, geometry.windows.args, bool(plan.task.indices))
     # Stock's 1-D results are views, and autograd forbids changing a Function's view in place.
-    result = stock.forward(*args)
     return tuple(tensor.detach() for tensor in result) if type(result) is tuple else result.detach()
 
 
-def _forward(plan: Plan, choice: Choice, input: Tensor) -> Any:
-    task = plan.task
-    args = task.geometry.op, input, task.geometry.windows.args, bool(task.indices)
-    return routing.run(plan, choice, _stock_forward, args, input)
-
-
-def _save(ctx: Any, plan: Plan, input: Tensor, indices: Tensor | None) -> None:
-    """Save the input and any indices, never the output, so that the caller may change that in place."""
+def _as_stock_saves(plan: Plan, input: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Checkpointing may recompute on another engine or on stock, and compares what each has saved."""
     geometry = plan.task.geometry
     op = geometry.op
-    ctx.plan = plan
-    if geometry.is_mean:
-        return
-    if not saved_tensors_are_hooked():
-        ctx.save_for_backward(input, indices)
-        return
-    # Checkpointing may recompute on another engine or on stock, and compares: save exactly what stock does.
     if plan.task.indices:
         if indices is None:
             indices = routing.quietly(stock.forward, (op, input, geometry.windows.args, True))[1]
         indices = indices.long()
-    if op.rank != op.aten_rank:
-        with torch.enable_grad():
-            input, indices = input.unsqueeze(-2), None if indices is None else indices.unsqueeze(-2)
-    ctx.save_for_backward(input, indices)
-
-
-def _saved(ctx: Any) -> tuple[Tensor | None, Tensor | None]:
-    input, indices = ctx.saved_tensors or (None, None)
-    if input is not None and input.dim() > len(ctx.plan.source_shape):
-        return input.squeeze(-2), None if indices is None else indices.squeeze(-2)
-    return input, indices
+    if op.rank == op.aten_rank:
+        return input, indices
+    with torch.enable_grad():
+        return input.unsqueeze(-2), None if indices is None else indices.unsqueeze(-2)
 
 
 def _backward(plan: Plan, grad: Tensor, input: Tensor | None, indices: Tensor | None) -> Tensor:
@@ -60,12 +44,20 @@ def _backward(plan: Plan, grad: Tensor, input: Tensor | None, indices: Tensor | 
 
 
 class _PoolingFunction(Function):
+    """It saves the input and any indices, never the output, so that the caller may change that in place."""
+
     @staticmethod
     def forward(ctx: Any, input: Tensor, plan: Plan, choice: Choice) -> Any:
-        result = _forward(plan, choice, input)
+        result = routing.run(plan, choice, _stock_forward, (plan, input), input)
         output, indices = result if type(result) is tuple else (result, None)
-        _save(ctx, plan, input, indices)
-        if plan.task.indices is not Indices.STOCK:
+        ctx.plan, task = plan, plan.task
+        if task.geometry.is_mean:
+            return output
+        if saved_tensors_are_hooked():
+            ctx.save_for_backward(*_as_stock_saves(plan, input, indices))
+        else:
+            ctx.save_for_backward(input, indices)
+        if task.indices is not _STOCK_INDICES:
             return output
         ctx.mark_non_differentiable(indices)
         ctx.set_materialize_grads(False)
@@ -76,8 +68,11 @@ class _PoolingFunction(Function):
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, None, None]:
         if grad is None:
             return None, None, None
-        input, indices = _saved(ctx)
-        plan = ctx.plan.backward(indices)
+        plan = ctx.plan
+        input, indices = ctx.saved_tensors or (None, None)
+        if input is not None and input.dim() > len(plan.source_shape):
+            input, indices = input.squeeze(-2), None if indices is None else indices.squeeze(-2)
+        plan = plan.backward(indices)
         if reason := obstacle(grad):
             args = plan.task.geometry, grad, input, indices
             return routing.run(plan, Choice((), reason), stock.backward, args, grad), None, None
@@ -112,7 +107,7 @@ def _transpose_backward(geometry: Geometry, outer: Tensor, input: Tensor, indice
     if obstacle(outer):
         return stock.forward(op, outer, args, False)
     plan = plan_for(op, outer, args, False, True)
-    return FUNCTIONS[op.family].apply(outer, plan, routing.choose(plan))
+    return APPLY[op.family](outer, plan, routing.choose(plan))
 
 
 def pick(values: Tensor, indices: Tensor, rank: int) -> Tensor:
@@ -143,10 +138,10 @@ class ReflectionPadFunction(_PoolingFunction):
     pass
 
 
-FUNCTIONS = {
-    MAX: MaxPoolingFunction,
-    AVG: AvgPoolingFunction,
-    ADAPTIVE_MAX: AdaptiveMaxPoolingFunction,
-    ADAPTIVE_AVG: AdaptiveAvgPoolingFunction,
-    REFLECTION: ReflectionPadFunction,
+APPLY = {
+    MAX: bare_apply(MaxPoolingFunction),
+    AVG: bare_apply(AvgPoolingFunction),
+    ADAPTIVE_MAX: bare_apply(AdaptiveMaxPoolingFunction),
+    ADAPTIVE_AVG: bare_apply(AdaptiveAvgPoolingFunction),
+    REFLECTION: bare_apply(ReflectionPadFunction),
 }

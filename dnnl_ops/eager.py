@@ -6,13 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
+from torch.overrides import has_torch_function_unary
 
 from dnnl_ops import aten, routing
-from dnnl_ops.autograd import FUNCTIONS
+from dnnl_ops.autograd import APPLY
 from dnnl_ops.ops import MAX, Op
-from dnnl_ops.plans import plan_for
+from dnnl_ops.plans import known_plan, plan_for
+from dnnl_ops.report import open_reports
+from dnnl_ops.settings import current
 from dnnl_ops.stock import inside
 from dnnl_ops.torch_private.eager import has_only_a_default_device, obstacle, uncompiled, unobserved
+from dnnl_ops.torch_private.shortcuts import is_tracing
 from dnnl_ops.windows import InvalidCall
 
 
@@ -21,16 +25,23 @@ def pool(
     op: Op, input: Tensor, args: tuple[Any, ...], indices: bool, stock: Callable[..., Any], *stock_args: Any
 ) -> Any:
     """Run `op` with aten's `args`. `stock(*stock_args)` is the same call as the user made it."""
-    if is_dynamo_compiling() or inside.eager or inside.routing:
+    if is_dynamo_compiling():
+        return stock(*stock_args)
+    plan = None
+    # A tiny call is stock's whatever else holds, so first check only that its shape is safe to read.
+    if type(input) is Tensor and not has_torch_function_unary(input) and not is_tracing():
+        plan = known_plan(op, input, args, indices, input.requires_grad and is_grad_enabled())
+        if plan and plan.tiny and not open_reports and current.engine == "auto":
+            return stock(*stock_args)
+    if inside.eager or inside.routing:
         return stock(*stock_args)
     if reason := obstacle(input):
         if has_only_a_default_device(input):
             with unobserved():
                 return pool(op, input, args, indices, stock, *stock_args)
         return hand_over(op, input, reason, stock, stock_args)
-    training = input.requires_grad and is_grad_enabled()
     try:
-        plan = plan_for(op, input, args, indices, training)
+        plan = plan or plan_for(op, input, args, indices, input.requires_grad and is_grad_enabled())
     except InvalidCall as error:
         return hand_over(op, input, str(error), stock, stock_args)
     if plan.autocasts and not (indices and op.family is MAX):  # Autocast passes over max_pool3d_with_indices.
@@ -39,8 +50,8 @@ def pool(
         if torch.is_autocast_enabled("cpu"):
             return pool(op, input.float(), args, indices, stock, *stock_args)
     choice = routing.choose(plan)
-    if training and choice.routes:
-        return FUNCTIONS[op.family].apply(input, plan, choice)
+    if plan.training and choice.routes:
+        return APPLY[op.family](input, plan, choice)
     return routing.run(plan, choice, stock, stock_args, input)
 
 

@@ -1,7 +1,8 @@
 """The work that depends only on shapes, done once and kept in a bounded cache."""
 
-import marshal
 from collections.abc import Sequence
+from contextlib import suppress
+from marshal import dumps, loads
 from typing import Any, NamedTuple
 
 import torch
@@ -46,31 +47,33 @@ class Plan:
             else:
                 self.final_strides = checked.output_strides
         self.autocasts = checked.op.autocasts and task.dtype in (torch.bfloat16, torch.float16)
-        self.choices = _Choices(task, training)
-        self._backward: dict[Indices, Plan] = {}
+        empty = 0 in checked.shape or 0 in checked.output_shape
+        self.tiny = not (task.backward or empty) and auto.is_tiny(task, training)
+        self.choices = _Choices(task, empty, self.tiny)
+        self._backward: dict[int, Plan] = {}
 
     def backward(self, indices: torch.Tensor | None) -> "Plan":
         """The plan of the backward pass, given the indices that the forward pass left."""
-        kind = Indices.NONE if indices is None else Indices(indices.element_size())
-        if kind not in self._backward:
-            self._backward[kind] = Plan(Task(self.task.geometry, self.task.dtype, True, kind))
-        return self._backward[kind]
+        size = 0 if indices is None else indices.element_size()
+        if size not in self._backward:
+            self._backward[size] = Plan(Task(self.task.geometry, self.task.dtype, True, Indices(size)))
+        return self._backward[size]
 
 
 class _Choices(dict[str, Choice]):
     """The choice under each engine setting, made when it is first asked for."""
 
-    def __init__(self, task: Task, training: bool) -> None:
-        self._task, self._training = task, training
+    def __init__(self, task: Task, empty: bool, tiny: bool) -> None:
+        self._task, self._empty, self._tiny = task, empty, tiny
 
     def __missing__(self, setting: str) -> Choice:
         return self.setdefault(setting, self._choose(setting))
 
     def _choose(self, setting: str) -> Choice:
         task = self._task
-        if 0 in task.geometry.shape or 0 in task.geometry.output_shape:
+        if self._empty:
             return Choice((), "the tensor is empty")
-        if setting == "auto" and not task.backward and auto.is_tiny(task, self._training):
+        if setting == "auto" and self._tiny:
             return Choice((), "the tensor is so small that stock is as fast")
         routes, reason = [], ""
         for engine in (
@@ -88,33 +91,42 @@ class _Choices(dict[str, Choice]):
 _plans: dict[object, Plan] = {}
 
 
+def known_plan(
+    op: Op, input: torch.Tensor, args: Sequence[Any], indices: bool, training: bool
+) -> Plan | None:
+    """The plan of a call on any tensor, if one was made for its like and is quick to find."""
+    try:
+        # Unlike the arguments, marshal's bytes hash lists and tell 2 from 2.0, which stock refuses.
+        return _plans[op, input.shape, input.stride(), input.dtype, indices, training, dumps(args, 2)]
+    except (KeyError, ValueError, TypeError, RuntimeError):  # Not every tensor has plain sizes and strides.
+        return None
+
+
 def plan_for(op: Op, input: torch.Tensor, args: Sequence[Any], indices: bool, training: bool) -> Plan:
     """The forward plan of a call on a plain tensor, or InvalidCall.
 
     `indices` says that the caller wants them, and `training` that our own backward pass will follow.
     """
-    try:
-        # Unlike the arguments themselves, these bytes hash lists and tell 2 from 2.0, which stock refuses.
-        spelling = marshal.dumps(args, 2)
-    except ValueError:
-        spelling = b""
-    call = op, input.shape, input.stride(), input.dtype, indices, training
-    return _plans.get((call, spelling)) or _plans.get((call, repr(args))) or _make(call, args, spelling)
-
-
-def _make(call: tuple[Any, ...], args: Sequence[Any], spelling: bytes) -> Plan:
-    op, shape, strides, dtype, indices, training = call
+    if plan := known_plan(op, input, args, indices, training):
+        return plan
+    key = op, input.shape, input.stride(), input.dtype, indices, training, _spelling(args)
+    if plan := _plans.get(key):
+        return plan
     own = training and op.family.reduction == "max"
     kind = Indices.STOCK if indices else Indices.OWN if own else Indices.NONE
-    plan = Plan(
-        Task(geometry.check(op, shape, strides, args, indexed=bool(kind)), dtype, False, kind), training
-    )
+    checked = geometry.check(op, input.shape, input.stride(), args, indexed=bool(kind))
     if len(_plans) >= CAPACITY:
         clear()  # Rebuilding a plan costs less than keeping an order of use on every call.
-    # marshal refuses a torch.Size, and forgets a numpy value's type. Those are known by their slower repr.
-    faithful = spelling and repr(marshal.loads(spelling)) == repr(args)
-    _plans[call, spelling if faithful else repr(args)] = plan
-    return plan
+    return _plans.setdefault(key, Plan(Task(checked, input.dtype, False, kind), training))
+
+
+def _spelling(args: Sequence[Any]) -> bytes | str:
+    """marshal refuses a torch.Size, and forgets a numpy value's type. Those go by their slower repr."""
+    text = repr(args)
+    with suppress(ValueError):
+        if repr(loads(spelling := dumps(args, 2))) == text:
+            return spelling
+    return text
 
 
 def backward_plan_for(

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import perf_counter
 from typing import Any
 
@@ -18,6 +18,7 @@ from dnnl_ops.report import open_reports
 from dnnl_ops.settings import current
 from dnnl_ops.stock import inside
 from dnnl_ops.torch_private.eager import unobserved
+from dnnl_ops.torch_private.shortcuts import empty_on_cpu
 
 _SWITCHED_OFF = Choice((), "auto_dnnl is switched off")
 
@@ -92,11 +93,12 @@ def _launch(
         raise Declined("the tensor's memory is not allocated")
     if source.stride() != plan.source_strides:
         source = _in_layout(source, plan.source_strides)
+    empty = empty_on_cpu if source.is_cpu else partial(_empty_beside, source)
     if target is None:
-        target = source.new_empty_strided(plan.target_shape, plan.target_strides)
+        target = empty(plan.target_shape, plan.target_strides, plan.task.dtype)
     _, kernel, index_dtype = route
     if index_dtype:
-        indices = source.new_empty_strided(plan.target_shape, plan.target_strides, dtype=index_dtype)
+        indices = empty(plan.target_shape, plan.target_strides, index_dtype)
     elif indices is not None and indices.stride() != plan.source_strides:
         indices = _in_layout(indices, plan.source_strides)
     kernel(source, target, indices, input)
@@ -104,6 +106,12 @@ def _launch(
         target = _in_layout(target, plan.final_strides)
         indices = None if indices is None else _in_layout(indices, plan.final_strides)
     return (target, indices) if index_dtype else target
+
+
+def _empty_beside(
+    tensor: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+) -> Tensor:
+    return tensor.new_empty_strided(shape, strides, dtype=dtype)
 
 
 def _in_layout(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:

@@ -38,7 +38,7 @@ KERNEL void unzipped_taps(const Rows<Op> rows, const Sink<Op, T>& sink, i64 coun
   });
 }
 
-// The windows of a row, listed for the three kernels below. Each says what it keeps in `lanes`.
+// The windows of a row, listed for the kernels below. Each says what it keeps in `lanes`.
 template <class Op>
 struct WindowTable {
   const int32_t* starts;
@@ -90,6 +90,33 @@ KERNEL void spread_taps(const Rows<Op> rows, const Sink<Op, T>& sink, const Wind
       return reduce<Op>(table.most_taps, tap);
     } else {
       return reduce<Op, K>(tap);
+    }
+  });
+}
+
+// Any windows, with channels so few that each group of 16 bytes takes a pixel. `lanes` holds each window's
+// length, once for each lane of its group.
+template <class Op, class T>
+KERNEL void packed_taps(const Rows<Op> rows, const Sink<Op, T>& sink, const WindowTable<Op> table,
+                        i64 channels, i64 tap_step) {
+  constexpr int kSpan = kGroup<float>, kPixels = Op::kWidth / kSpan;
+  Vec<int32_t> close_up;
+  for (int lane = 0; lane < Op::kWidth; ++lane)
+    close_up[lane] = lane / int(channels) * kSpan + lane % int(channels);
+  sink.write([=, cells = sink.width](i64 row, auto put) {
+    for (i64 pixel = 0, to = 0; to < cells; pixel += kPixels, to += kPixels * channels) {
+      const auto taps = load<Vec<int32_t>>(table.lanes + pixel * kSpan);
+      const float* first[kPixels];
+      with_indices<kPixels>(
+          [&](auto... g) { ((first[g] = rows.lanes + row * rows.pitch + table.starts[pixel + g]), ...); });
+      const auto item = reduce<Op>(table.most_taps, [&](i64 t) {
+        const auto part = [&](int p) {
+          return load_groups<float>([&](int g) { return first[g] + p * rows.twin + t * tap_step; });
+        };
+        return masked<Op>(taps > int32_t(t),
+                          with_indices<Op::kParts>([&](auto... p) { return typename Op::Item{part(p)...}; }));
+      });
+      put(to, each_part([&](auto v) { return permute(v, close_up); }, item));
     }
   });
 }

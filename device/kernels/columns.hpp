@@ -126,6 +126,10 @@ class Columns {
           with_constant<2>(most_taps_, [&](auto k) { spread_taps<k>(rows, sink, table, call_.channels); });
         }
         return;
+      case Across::kPacked:
+        if constexpr (kPacks<Op>)
+          packed_taps(rows, sink, table, call_.channels, axis.tap_step() * call_.channels);
+        return;
       case Across::kStrips:
         return;  // They need no pass of their own along the width.
       case Across::kPixels:
@@ -163,6 +167,8 @@ class Columns {
       if (tiling_.across == Across::kGrouped) {
         Int<Lane>* group = &lanes_[vector * kSpan + lane % kSpan * kWidth + lane / kSpan * kSpan];
         for (i64 place = 0; place < kSpan; ++place) group[place] = window.taps - place;
+      } else if (tiling_.across == Across::kPacked) {
+        std::fill_n(&lanes_[i * kSpan], kSpan, window.taps);
       } else if (tiling_.across == Across::kSpread) {
         lanes_[2 * vector + lane] = starts_[i] + copy - starts_[vector],
                             lanes_[2 * vector + kWidth + lane] = window.taps;

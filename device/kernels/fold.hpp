@@ -101,10 +101,19 @@ void clear(typename Op::Lane* lanes, i64 twin, i64 count) {
 // A fold of one or more taps, a few at a time so that memory is read in streams.
 template <class Op, class Source>
 void fold_chain(Source source, Fold<Op> f, i64 taps) {
-  for (i64 few; taps > 0; taps -= few) {
-    few = taps > Source::kTaps ? Source::kTaps / 2 * 2 : taps;
-    with_constant<Source::kTaps>(few, [&](auto k) { fold_rows<Op, k>(source, f); });
-    if (few < taps) source = source + few * f.from.tap, f.tags += few * f.tag.tap, f.carry = f.target;
+  constexpr int kFew = Source::kTaps / 2 * 2;
+  for (i64 done; taps > 0; taps -= done) {
+    if (f.rows == 1 && f.carry == f.target && taps >= 2 * kFew) {  // One call, with each few taps as a row.
+      Fold<Op> many = f;
+      many.rows = taps / kFew, many.from.row = kFew * f.from.tap, many.tag.row = kFew * f.tag.tap,
+      many.to.row = 0;
+      fold_rows<Op, kFew>(source, many);
+      done = many.rows * kFew;
+    } else {
+      done = taps > Source::kTaps ? kFew : taps;
+      with_constant<Source::kTaps>(done, [&](auto k) { fold_rows<Op, k>(source, f); });
+    }
+    if (done < taps) source = source + done * f.from.tap, f.tags += done * f.tag.tap, f.carry = f.target;
   }
 }
 

@@ -6,7 +6,7 @@
 
 // K is 0 for any number of taps.
 template <int K, class Op, class T>
-KERNEL void pool_run(const Call& call, const PixelRun& pixels, const Sink<Op, T>& output, bool divides) {
+KERNEL void pool_run(const Call& call, const PixelRun& pixels, const Sink<Op, T>& output, bool may_divide) {
   using Lane = typename Op::Lane;
   Sink<Op, T> sink = output;
   const i64 channels = call.channels, taps = K ? K : pixels.taps, count = pixels.count;
@@ -19,11 +19,18 @@ KERNEL void pool_run(const Call& call, const PixelRun& pixels, const Sink<Op, T>
   }
   const T* const plane = static_cast<const T*>(call.source) + pixels.plane * call.source_pixels() * channels;
   const i64 outer =
-      !divides || call.divisor ? 0 : call.depth.divisor(pixels.depth) * call.height.divisor(pixels.row);
+      !may_divide || call.divisor ? 0 : call.depth.divisor(pixels.depth) * call.height.divisor(pixels.row);
   i64 from = pixels.from, to = (pixels.plane * call.target_pixels() + pixels.to) * channels;
-  for (i64 i = 0; i < count; ++i, from += from_step, to += to_step * channels) {
-    [[maybe_unused]] const Vec<Lane> scale = splat(
-        !divides ? sink.factor : Lane(outer ? outer * call.width.divisor(pixels.column + i) : call.divisor));
+  [[maybe_unused]] Vec<Lane> scale = splat(sink.factor);
+  [[maybe_unused]] bool divides = false;
+  for (i64 i = 0, divisor = 0; i < count; ++i, from += from_step, to += to_step * channels) {
+    if constexpr (Op::kSums) {
+      const i64 next = !may_divide ? 0 : outer ? outer * call.width.divisor(pixels.column + i) : call.divisor;
+      if (std::exchange(divisor, next) != next) {
+        divides = sink.divides_by(Lane(divisor));
+        scale = splat(divides ? Lane(divisor) : 1 / Lane(divisor));
+      }
+    }
     each_vector<Op::kWidth>({0, channels}, [&](i64 c) {
       const auto tap = [&](i64 t) {
         if (t == taps - 1) prefetch_ahead(plane + from * channels + c + offsets[t], kPrefetchBytes / 4);
@@ -59,12 +66,12 @@ bool suits_pixels(const Call& call) {
 // Returns whether an index needs mending.
 template <class Op, class T>
 bool pool_pixels(const Call& call) {
-  const bool divides = Sink<Op, T>::divides(call);
+  const bool may_divide = Sink<Op, T>::divides(call);
   std::atomic<bool> saw_nan = false;
   each_run(call, [&](const PixelRun& pixels) {
     bool nan = false;
     const Sink<Op, T> sink(call, &nan);
-    const auto run = [&](auto k) { pool_run<k>(call, pixels, sink, divides); };
+    const auto run = [&](auto k) { pool_run<k>(call, pixels, sink, may_divide); };
     if constexpr (!kTuned<Op, T>) {
       with_one_of<>(pixels.taps, run);
     } else if constexpr (Op::kSums) {

@@ -29,10 +29,10 @@ struct Sink {
   // Multiplying is cheaper, and will do if the reciprocal is so close that every exact quotient stays exact.
   // Otherwise the mean of ones could miss 1.
   static bool divides(const Call& call) {
-    if (!Op::kSums || call.width.transposed()) return false;
-    const Lane divisor = Lane(call.divisor);
-    return !call.divisor ||
-           std::abs(std::fma(1 / divisor, divisor, Lane(-1))) >= std::numeric_limits<Lane>::epsilon() / 4;
+    return Op::kSums && !call.width.transposed() && (!call.divisor || divides_by(Lane(call.divisor)));
+  }
+  static bool divides_by(Lane divisor) {
+    return std::abs(std::fma(1 / divisor, divisor, Lane(-1))) >= std::numeric_limits<Lane>::epsilon() / 4;
   }
 
   Sink(const Call& call, bool* saw_nan)

@@ -5,7 +5,10 @@
 #include "parallel.hpp"
 
 // Which kernel reduces along the width: one of across.hpp, or strips.hpp, which takes the height too.
-enum class Across { kShifted, kUnzipped, kGrouped, kSpread, kPixels, kStrips };
+enum class Across { kShifted, kUnzipped, kGrouped, kSpread, kPacked, kPixels, kStrips };
+
+template <class Op>
+constexpr bool kPacks = std::is_same_v<typename Op::Lane, float> && VECTOR_BYTES > 16;
 
 // A slice is one depth of one output plane. A tile is some columns of some rows of one slice, or several
 // whole slices.
@@ -90,6 +93,7 @@ struct Tiling {
                                            : ceil_div(pixels, width.stride());
       if ((advance + 1) * call.channels <= Op::kWidth) return Across::kSpread;
     }
+    if (kPacks<Op> && call.channels > 1 && call.channels <= kGroup<float>) return Across::kPacked;
     if (call.channels > 1 || width.tap_step() > 1) return Across::kPixels;
     const i64 kernel = width.transposed() ? 0 : width.kernel(), stride = width.stride();
     return stride == 2 && kernel >= 2 && kernel <= 8 ? Across::kUnzipped : Across::kGrouped;

@@ -2,42 +2,91 @@
 
 from math import prod
 from types import ModuleType
+from typing import NamedTuple
 
 import torch
 
-from dnnl_ops.engines import Task, onednn, simd
+from dnnl_ops.engines import Indices, Task, onednn, simd
+from dnnl_ops.ops import MAX, REFLECTION
 
-# Below this many window cells, stock's work costs less than our way to a kernel. Training adds a Function.
-TINY_CELLS = 256
-TINY_CELLS_IN_TRAINING = 4096
+_K = 1024
 
 
-def _stock_is_right(task: Task) -> bool:
+class _BreakEven(NamedTuple):
+    """The cells in all windows from which an engine saves more than the way to it costs."""
+
+    forward: int
+    training: int  # The way is longer by an autograd Function.
+
+
+# By how well stock does the work.
+_CELL_BY_CELL = _BreakEven(4 * _K, 32 * _K)
+_ROW_BY_ROW = _BreakEven(32 * _K, 64 * _K)
+_COPYING_ROWS = _BreakEven(128 * _K, 32 * _K)
+_MAXIMA_OF_PIXELS = _BreakEven(32 * _K, 256 * _K)
+_WHOLE_PIXELS = _BreakEven(128 * _K, 512 * _K)
+_COPYING_PIXELS = _BreakEven(4096 * _K, 4096 * _K)
+
+
+def _break_even(task: Task) -> _BreakEven:
+    geometry = task.geometry
+    op = geometry.op
+    if geometry.is_mean:
+        return _ROW_BY_ROW
+    if geometry.input_channels_last and op.keeps_channels_last and geometry.channels >= 8:
+        return {MAX: _MAXIMA_OF_PIXELS, REFLECTION: _COPYING_PIXELS}.get(op.family, _WHOLE_PIXELS)
+    if op.family is REFLECTION and op.rank > 1:
+        return _COPYING_ROWS
+    if op.family.adaptive or (op.family is MAX and op.rank == 1 and not task.indices):
+        return _ROW_BY_ROW
+    return _CELL_BY_CELL
+
+
+def _stock_is_right(task: Task, training: bool) -> bool:
     """False wherever stock could give one of its known wrong answers, or has no kernel."""
     geometry = task.geometry
-    return (
-        task.dtype in (torch.float32, torch.float64)
-        and all(axis.dilation == 1 for axis in geometry.windows.axes)
-        and not (geometry.op.rank == 3 and geometry.input_channels_last)
-    )
+    op = geometry.op
+    if any(axis.dilation > axis.input and axis.padding for axis in geometry.windows.axes):
+        return False  # A window may lie wholly in padding.
+    if op.family is MAX and op.rank == 3 and geometry.input_channels_last and task.indices:
+        return False
+    if task.dtype in (torch.bfloat16, torch.float16):
+        return not training and (op.family.reduction != "avg" or op.rank < 3)
+    if task.dtype.is_floating_point or op.family is REFLECTION:
+        return True
+    return op.family is MAX and op.rank > 1 and not geometry.input_channels_last
+
+
+def _window(task: Task) -> int:
+    return prod(axis.kernel or -(-axis.input // axis.output) for axis in task.geometry.windows.axes)
 
 
 def is_tiny(task: Task, training: bool) -> bool:
     """Whether to leave a forward call, and with it its backward, to stock."""
-    geometry = task.geometry
-    window = prod(axis.kernel or -(-axis.input // axis.output) for axis in geometry.windows.axes)
-    cells = prod(geometry.output_shape) * window
-    return cells < (TINY_CELLS_IN_TRAINING if training else TINY_CELLS) and _stock_is_right(task)
+    least = _break_even(task)
+    cells = prod(task.geometry.output_shape) * _window(task)
+    return cells < (least.training if training else least.forward) and _stock_is_right(task, training)
 
 
 def _suits_onednn(task: Task) -> bool:
-    return False
+    """Channels_last averages need no guard. oneDNN reads every cell of every window, and is slower to call."""
+    geometry = task.geometry
+    if task.backward or task.dtype is not torch.float32 or geometry.op.family.reduction != "avg":
+        return False
+    cells, window = prod(geometry.shape), _window(task)
+    return (
+        task.channels_last
+        and geometry.channels >= 16
+        and 1 < window <= 64
+        and window * prod(geometry.output_shape) <= 9 * cells
+        and cells >= (2048 if geometry.is_mean else 256) * _K
+    )
 
 
 def engines(task: Task) -> tuple[ModuleType, ...]:
     """The engines to ask, in order."""
     if _suits_onednn(task):
         return onednn, simd
-    if task.backward and task.geometry.op.family.reduction == "max" and not task.indices:
+    if task.backward and task.geometry.op.family.reduction == "max" and task.indices is Indices.NONE:
         return (onednn,)  # It ran the forward pass, and left no indices for another.
     return (simd,)
