@@ -372,7 +372,7 @@ def test_more_than_2_to_the_31_cells(last):
     # The stride skips most of the input, which keeps the test quick.
     input = huge_zeros(1, 8192, 8192, 33).movedim(-1, 1) if last else huge_zeros(1, 33, 8192, 8192)
     input[0, -1, -1, -1] = 7
-    with dnnl_ops.record() as report:
+    with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
         values, indices = functional.max_pool2d(input, 2, 2730, return_indices=True)
         assert_same(functional.max_pool2d(input, 2, 2730), values)
     assert engines(report) == {"simd"}

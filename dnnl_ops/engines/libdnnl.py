@@ -124,7 +124,7 @@ class Primitive:
             )
             self.bytes[argument] = self._library.dnnl_memory_desc_get_size(layout)
             self._memories.append(self._create("memory", "memory_create", layout, engine, None))
-        self._arguments = (_Argument * len(self.bytes))(*zip(self.bytes, self._memories, strict=True))
+        self._arguments = (_Argument * len(self.bytes))(*map(_Argument, self.bytes, self._memories))
 
     def _create(self, kind: str, function: str, *args: Any) -> c_void_p:
         handle = c_void_p()

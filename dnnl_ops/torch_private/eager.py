@@ -71,8 +71,9 @@ def is_intercepted() -> bool:
 
 def has_only_a_default_device(tensor: torch.Tensor) -> bool:
     """Whether no __torch_function__ but the default device's would see a call on this tensor."""
-    modes = type(tensor) in _PLAIN_TYPES and torch.overrides._get_current_function_mode_stack()
-    return bool(modes) and _has_torch_function(tensor) and all(type(mode) is DeviceContext for mode in modes)
+    if type(tensor) not in _PLAIN_TYPES or not _has_torch_function(tensor):
+        return False
+    return {type(mode) for mode in torch.overrides._get_current_function_mode_stack()} == {DeviceContext}
 
 
 def uncompiled(function: _Function) -> _Function:

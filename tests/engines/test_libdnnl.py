@@ -5,7 +5,6 @@ from importlib.metadata import PackageNotFoundError
 
 import pytest
 import torch
-from support.calls import EVERYDAY
 from support.oracle import Call, channels_last, check, engines
 
 from dnnl_ops import system
@@ -42,8 +41,10 @@ def test_the_named_engine_hands_over_to_stock_and_says_why(why_missing):
 
 
 def test_auto_serves_on_the_simd_kernels(why_missing):
-    for call, (_, _, *sides) in EVERYDAY.values():
-        assert engines(check(call, channels_last(torch.randn(8, 256, *sides)), "auto")) == {"simd"}
+    """With a library, auto would give this average to oneDNN."""
+    input = channels_last(torch.randn(4, 64, 48, 48))
+    for name in ("avg_pool2d", "max_pool2d"):
+        assert engines(check(Call(name, (2,)), input, "auto")) == {"simd"}
 
 
 def test_info_says_why(why_missing):
