@@ -40,7 +40,9 @@ def test_the_first_library_to_load_needs_only_sse2():
     listing = objdump("-d", "--no-show-raw-insn", "--no-addresses", BASELINE)
     used = set(re.findall(r"^\t([a-z]\w*)", listing, re.MULTILINE))
     assert "maxps" in used
-    later = r"v\w+|k(mov|and|or)\w+|p?blend\w+|pshufb|palignr|pmov[sz]x\w+|pm(ax|in)(s[bd]|u[wd])|pmulld|ptest"
+    later = (
+        r"v\w+|k(mov|and|or)\w+|p?blend\w+|pshufb|palignr|pmov[sz]x\w+|pm(ax|in)(s[bd]|u[wd])|pmulld|ptest"
+    )
     later += r"|round[ps][sd]|hadd\w+|mov(ddup|s[hl]dup|be)|popcnt|lzcnt|andn|(sh[lr]|sar|mul)x"
     assert not [name for name in used if re.fullmatch(later, name)]
 
