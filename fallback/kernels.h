@@ -21,6 +21,7 @@ void autocast(const Op& op, c10::DispatchKeySet keys, Stack* stack);
 std::optional<c10::KernelFunction> unboxed_cpu_kernel(const Op& op);
 std::optional<c10::KernelFunction> unboxed_differentiate_mixed(const Op& op);
 
+void register_stubs();
 void register_kernels();
 
 }  // namespace dpcpp

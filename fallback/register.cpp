@@ -138,6 +138,7 @@ void register_kernels() {
   Silence silence;
   c10::WarningUtils::WarningHandlerGuard quiet(&silence);
 
+  register_stubs();
   register_basics(library("aten", Key::PrivateUse1));
   register_composites(library("aten", Key::PrivateUse1));
   register_composites(library("aten", Key::AutogradPrivateUse1));

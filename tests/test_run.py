@@ -137,3 +137,29 @@ def test_a_device_that_cannot_be_built_stops_the_program_with_the_reason(run, tm
     environment = {"CXX": "no-such-compiler", "DNNL_OPS_CACHE_DIR": str(tmp_path)}
     code, out, err = run("import torch; print('ran')", "--device", "dpcpp", "program.py", **environment)
     assert (code, out) == (1, "") and "no C++ compiler" in err and "Traceback" not in err
+
+
+@pytest.mark.usefixtures("dpcpp")
+def test_a_torchvision_script_that_knows_nothing_of_us_trains_on_the_device(run, tmp_path):
+    pytest.importorskip("torchvision")
+    source = """
+        import sys, torch, torchvision
+        from torchvision import datasets, transforms
+
+        device = torch.device(sys.argv[1])
+        torch.manual_seed(0)
+        images = datasets.FakeData(12, (3, 48, 48), 4, transforms.ToTensor())
+        model = torchvision.models.squeezenet1_1(num_classes=4).to(device)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+        for batch, labels in torch.utils.data.DataLoader(images, 4, shuffle=True, num_workers=1):
+            loss = torch.nn.functional.cross_entropy(model(batch.to(device)), labels.to(device))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            print(loss.item())
+    """
+    code, out, err = run(source, "--device", "dpcpp", "--report", "program.py", "dpcpp")
+    stock = subprocess.check_output([sys.executable, "program.py", "cpu"], cwd=tmp_path, text=True)
+    assert code == 0, err
+    assert list(map(float, out.split())) == pytest.approx(list(map(float, stock.split())), rel=1e-4)
+    assert len(re.findall(r"max_pool2d +(forward|backward) .* (simd|onednn)", err)) == 6

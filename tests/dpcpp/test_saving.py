@@ -12,6 +12,8 @@ import torch.distributed.checkpoint
 # Written by dnnl-ops 0.1 on torch 2.13 from `contents("dpcpp")`. Every release must open it as it is.
 STORED = Path(__file__).with_name("checkpoint-0.1.pt")
 
+pytestmark = pytest.mark.filterwarnings("ignore:Validating sparse")
+
 
 def contents(device):
     weight = torch.nn.Parameter(torch.arange(6.0, device=device).view(2, 3))
@@ -75,7 +77,8 @@ def test_distributed_checkpoint(dpcpp, tmp_path):
 def test_a_checkpoint_loads_where_we_are_not_installed(dpcpp, python, tmp_path):
     torch.save(contents(dpcpp), tmp_path / "model.pt")
     printed = python("""
-        import sys
+        import sys, warnings
+        warnings.filterwarnings("ignore", "Validating sparse")
         sys.modules["dnnl_ops"] = None  # importing it now fails
         import torch
 

@@ -154,6 +154,16 @@ def test_sparse_tensors(dpcpp, layout):
     assert torch.equal(sparse.cpu().to_dense(), torch.where(dense > 0, 2 * (dense + 1), 0))
 
 
+def test_sparse_invariants_are_checked(dpcpp):
+    def coalesced(columns):
+        options = {"device": dpcpp, "is_coalesced": True, "check_invariants": True}
+        return torch.sparse_coo_tensor([[0, 0], columns], [1.0, 2.0], (1, 2), **options)
+
+    assert coalesced([0, 1]).to_dense().tolist() == [[1, 2]]
+    with pytest.raises(RuntimeError, match="uncoalesced"):
+        coalesced([1, 0])
+
+
 @pytest.mark.filterwarnings("ignore:.*quantized")
 def test_quantized_tensors(dpcpp):
     x = torch.rand(1, 2, 4, 4)

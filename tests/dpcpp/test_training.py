@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
@@ -181,7 +182,8 @@ def test_activation_checkpointing_repeats_dropout(reentrant):
 def test_function_transforms_and_double_backward():
     def program(device):
         def f(x):
-            return F.scaled_dot_product_attention(x, x, x).sin().sum()
+            with sdpa_kernel(SDPBackend.MATH):  # CPU's flash kernel has no forward AD.
+                return F.scaled_dot_product_attention(x, x, x).sin().sum()
 
         x = torch.randn(2, 3, 4, device=device)
         return torch.func.vmap(torch.func.grad(f))(x), torch.func.jvp(f, (x,), (x,)), torch.func.hessian(f)(x)
