@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from dnnl_ops.torch_private.eager import REPEATERS
+from dnnl_ops.versions import FULL_SUPPORT
 
 INT32_LIMIT = 2**31
 
@@ -60,6 +61,8 @@ def _per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
     if isinstance(value, tuple | list) and len(value) == 1:
         value = _integer(name, value[0])
     elif not isinstance(value, tuple | list):
+        misread = isinstance(value, torch.Tensor) and torch.__version__ < FULL_SUPPORT
+        require(not misread, f"{name} is a tensor, which this torch may read as an empty list")
         value = _integer(name, value)
     values = _integers(name, REPEATERS[rank](value), rank)
     require(all(value >= least for value in values), f"{name} must be at least {least}")

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 import dnnl_ops
 from dnnl_ops import functional, stock
+from dnnl_ops.versions import FULL_SUPPORT
 
 INF, NAN = math.inf, math.nan
 CEIL, INDICES, REFLECT = {"ceil_mode": True}, {"return_indices": True}, {"mode": "reflect"}
@@ -238,7 +239,8 @@ def test_every_spelling_of_an_argument(name):
             continue  # Stock would run out of memory, or count through the window for minutes.
         call = Call(name, (), usual | {parameter: value})
         report = assert_as_stock(call, input)
-        if report and parts(call.stock(input))[0].numel() and not huge:
+        misread = isinstance(value, torch.Tensor) and torch.__version__ < FULL_SUPPORT
+        if report and parts(call.stock(input))[0].numel() and not (huge or misread):
             assert engines(report) == {"simd"}, (call, str(report))
 
 
