@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from dnnl_ops.torch_private.eager import REPEATERS
-from dnnl_ops.versions import FULL_SUPPORT
+from dnnl_ops.versions import torch_is_old
 
 INT32_LIMIT = 2**31
 
@@ -61,7 +61,7 @@ def _per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
     if isinstance(value, tuple | list) and len(value) == 1:
         value = _integer(name, value[0])
     elif not isinstance(value, tuple | list):
-        misread = isinstance(value, torch.Tensor) and torch.__version__ < FULL_SUPPORT
+        misread = isinstance(value, torch.Tensor) and torch_is_old()
         require(not misread, f"{name} is a tensor, which this torch may read as an empty list")
         value = _integer(name, value)
     values = _integers(name, REPEATERS[rank](value), rank)

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 import dnnl_ops
 from dnnl_ops import plans
 from dnnl_ops.engines import simd
-from dnnl_ops.versions import FULL_SUPPORT
+from dnnl_ops.versions import torch_is_old
 
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -44,7 +44,7 @@ def strict_and_tidy():
 
 @pytest.fixture(scope="session")
 def recent_torch():
-    if torch.__version__ < FULL_SUPPORT:
+    if torch_is_old():
         pytest.skip("needs a newer torch")
 
 

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 
 import dnnl_ops
 from dnnl_ops import functional, stock
-from dnnl_ops.versions import FULL_SUPPORT
+from dnnl_ops.versions import torch_is_old
 
 INF, NAN = math.inf, math.nan
 CEIL, INDICES, REFLECT = {"ceil_mode": True}, {"return_indices": True}, {"mode": "reflect"}
@@ -239,7 +239,7 @@ def test_every_spelling_of_an_argument(name):
             continue  # Stock would run out of memory, or count through the window for minutes.
         call = Call(name, (), usual | {parameter: value})
         report = assert_as_stock(call, input)
-        misread = isinstance(value, torch.Tensor) and torch.__version__ < FULL_SUPPORT
+        misread = isinstance(value, torch.Tensor) and torch_is_old()
         if report and parts(call.stock(input))[0].numel() and not (huge or misread):
             assert engines(report) == {"simd"}, (call, str(report))
 
