@@ -9,6 +9,7 @@ from torch.fx import Graph, GraphModule
 
 import dnnl_ops
 from dnnl_ops.compile import device, lowering
+from dnnl_ops.compile.thin_pools import inline_thin_pools
 from dnnl_ops.passes import run_to_fixed_point
 from dnnl_ops.torch_private import compile as inductor
 from dnnl_ops.versions import require_torch
@@ -26,6 +27,7 @@ def dnnl(
 
 def _rewrite(graph: Graph) -> None:
     lowering.drop_unused_indices(graph)
+    inline_thin_pools(graph)
     run_to_fixed_point(graph)
 
 

@@ -114,6 +114,28 @@ def test_adaptive_averages_and_the_passes():
     assert counts == [2, 1, 0, 0]
 
 
+def test_thin_pools_are_fused_only_into_elementwise_ops():
+    def function(x):
+        rows = F.max_pool2d(x, (1, 9), 1)
+        return (
+            F.max_pool2d(rows[..., 1:, :], (4, 1), 1) > x[..., 4:, 8:],
+            -F.max_pool3d(x, (2, 1, 1), 1),
+            F.max_pool2d(x, (1, 3), 1),
+            -F.max_pool2d(x, (1, 10), 1),
+            -F.max_pool2d(x, (1, 3)),
+            -F.max_pool2d(x, (1, 3), 1, (0, 1)),
+            -F.max_pool2d(x, (1, 3), 1, 0, 2),
+            -F.max_pool2d(x, 2, 1),
+        )
+
+    x = torch.randn(2, 3, 8, 16)
+    x[0, 0, 5, 9], x[1, 1] = torch.nan, -torch.inf
+    with dnnl_ops.record() as report:
+        actual = compiled(function)(x)
+    torch.testing.assert_close(actual, function(x), rtol=0, atol=0, equal_nan=True, check_stride=True)
+    assert sum(row.calls for row in report.rows) == 6
+
+
 def test_one_graph_serves_all_sizes():
     def function(x):
         pooled = F.max_pool2d(x, 3, 2, 1, ceil_mode=True)

@@ -1,0 +1,50 @@
+"""A short max pool along one axis is a few shifted loads, which Inductor can fuse into what follows."""
+
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+import dnnl_ops.library  # noqa: F401  (registers the ops)
+from dnnl_ops.passes.nodes import arguments, aten, is_elementwise
+from dnnl_ops.passes.rewrite import Add, replace
+
+_MOST_CELLS = 9
+_RANKS = {torch.ops.dnnl_ops.max_pool2d.default: 2, torch.ops.dnnl_ops.max_pool3d.default: 3}
+
+
+def inline_thin_pools(graph: Graph) -> None:
+    """From the outputs up, so that a pool which feeds such a pool counts as fused too."""
+    for node in reversed(graph.nodes):
+        if node.target in _RANKS and (axis := _thin_axis(node)) and _feeds_only_elementwise_ops(node):
+            replace([node], partial(_shifted_maxima, arguments(node)[0], *axis))
+
+
+def _thin_axis(node: Node) -> tuple[int, int] | None:
+    """The dimension and the length of a dense window that slides cell by cell, with no padding."""
+    rank = _RANKS[node.target]
+    kernel, stride, padding, dilation = (_per_axis(given, rank) for given in arguments(node)[1:5])
+    if stride != [1] * rank or padding != [0] * rank or dilation != [1] * rank:
+        return None
+    match [(dim, cells) for dim, cells in enumerate(kernel, -rank) if cells != 1]:
+        case [(dim, int(cells))] if cells <= _MOST_CELLS:
+            return dim, cells
+    return None
+
+
+def _per_axis(given: Any, rank: int) -> list[Any]:
+    given = list(given) if isinstance(given, list | tuple) else [given]
+    return given * rank if len(given) == 1 else given
+
+
+def _feeds_only_elementwise_ops(node: Node) -> bool:
+    return all(
+        is_elementwise(user) or (user.target is aten.slice.Tensor and _feeds_only_elementwise_ops(user))
+        for user in node.users
+    )
+
+
+def _shifted_maxima(source: Node, dim: int, cells: int, add: Add) -> Node:
+    shifts = (add(aten.slice.Tensor, source, dim, i, i + 1 - cells or None) for i in range(cells))
+    return reduce(partial(add, aten.maximum.default), shifts)
