@@ -269,6 +269,26 @@ def test_forwards_that_plain_tracing_gets_wrong(x, function):
     assert ops_of(check(ready(Wired(function)), x), x)[FUSED]
 
 
+def test_a_forward_that_unpacks_a_result_is_traced_whole(x):
+    def function(self, x):
+        first, second = self.a(x).chunk(2, 1)
+        return self.b(torch.cat([second, first], 1))
+
+    assert check(ready(Wired(function)), x).a.forward._versions == {}
+
+
+def test_reading_a_shape_does_not_stop_folding(x):
+    def function(self, x):
+        y = self.a[0](x)
+        torch._assert(y.ndim == 4, "expected 4D input")
+        y = self.a[1](y).relu()
+        small = self.b[0](y.mean((2, 3), keepdim=True))
+        return (small + y) * small.shape[2]
+
+    ops = ops_of(check(ready(Wired(function)), x), x)
+    assert (ops[FUSED], ops[NORM], ops["aten::relu"]) == (2, 0, 0)
+
+
 def test_effects_outside_the_model_are_repeated(x):
     seen = {}
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, fx
 
 from dnnl_ops.compile.inference.convolution import Convolution, Residual
-from dnnl_ops.compile.inference.graph import Graph, op_name, read
+from dnnl_ops.compile.inference.graph import Graph, op_name, read, reads_metadata
 from dnnl_ops.compile.inference.layers import Norm, as_activation, as_norm, callee
 from dnnl_ops.torch_private.mkldnn import Window
 
@@ -30,8 +30,13 @@ def fuse_convolution(
     step, total = Convolution(weight, bias, window), None
     step.norm = _take_norm(graph, node, len(weight), weight.dim() - 2)
 
-    user = _only_user(node)
-    if user is node.next and op_name(user) == "add" and not user.kwargs and len(user.all_input_nodes) == 2:
+    user = node.next  # A sum may broadcast, so here even a reader of the shape would notice.
+    if (
+        list(node.users) == [user]
+        and op_name(user) == "add"
+        and not user.kwargs
+        and len(user.all_input_nodes) == 2
+    ):
         (other,) = (operand for operand in user.all_input_nodes if operand is not node)
         if other in owned and max(other.users) is user and other is not node.args[0]:
             function, rest = callee(user), user.args[2:]
@@ -115,7 +120,9 @@ def _take_norm(graph: Graph, node: fx.Node, channels: int, rank: int) -> Norm | 
 
 
 def _only_user(node: fx.Node) -> Any:
-    return next(iter(node.users)) if len(node.users) == 1 else None
+    """The one node that reads the values. timm's norms check the rank first."""
+    users = [user for user in node.users if not reads_metadata(user)]
+    return users[0] if len(users) == 1 else None
 
 
 def _absorb(node: fx.Node, user: fx.Node) -> None:

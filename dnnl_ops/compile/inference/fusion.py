@@ -8,7 +8,7 @@ from torch import Tensor, fx, nn
 
 from dnnl_ops import functional, stock
 from dnnl_ops.compile.inference.folding import fold_other_convolution, fuse_convolution
-from dnnl_ops.compile.inference.graph import Graph, call_module, is_in_place, op_name
+from dnnl_ops.compile.inference.graph import Graph, call_module, is_in_place, op_name, reads_metadata
 from dnnl_ops.compile.inference.layers import as_activation, as_norm
 from dnnl_ops.compile.inference.layout import binary_swapped, restore, still_finite
 from dnnl_ops.ops import OPS
@@ -18,7 +18,6 @@ _OURS = {*stock.FUNCTIONS, "local_response_norm", "lp_pool1d", "lp_pool2d", "lp_
 _FOLLOWERS = {*OPS, "elu", "interpolate", "mean", "mish", "pad", "pixel_shuffle", "prelu", "softplus"}
 _BINARY = ("add", "sub", "mul")
 _DROPOUTS = ("dropout", "dropout2d", "dropout3d")
-_METADATA = ("device", "dim", "dtype", "ndim", "numel", "shape", "size")
 
 
 def fuse(graph: Graph, weights: list[Tensor]) -> None:
@@ -60,7 +59,7 @@ class _Walk:
             self._convolution(node, *fused)
         elif not any(source in self.swapped for source in inputs):
             fold_other_convolution(self.graph, node)
-        elif name in _METADATA or (name == "getattr" and node.args[1] in _METADATA):
+        elif reads_metadata(node):
             pass
         elif name in _BINARY and len(node.args) >= 2:
             self._binary(node)

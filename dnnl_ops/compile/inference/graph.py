@@ -8,6 +8,8 @@ from torch import fx, nn
 
 from dnnl_ops.compile.inference.proxy import update
 
+_METADATA = ("device", "dim", "dtype", "ndim", "numel", "shape", "size")
+
 
 class Graph(fx.Graph):
     """Objects enter as leading placeholders, which `function` binds: no attribute look-ups at run time."""
@@ -49,6 +51,12 @@ def op_name(node: fx.Node) -> str:
         is_stock = home in ("torch", "torch.nn.functional", "torch._C._nn", "_operator", "builtins")
         name = node.target.__name__ if is_stock or str(home).startswith("dnnl_ops") else ""
     return "" if "out" in node.kwargs else name.removesuffix("_")
+
+
+def reads_metadata(node: fx.Node) -> bool:
+    """Whether a node asks for something that depends on neither a tensor's values nor its layout."""
+    name = op_name(node)
+    return (node.args[1] if name == "getattr" else name) in _METADATA
 
 
 def is_in_place(node: fx.Node) -> bool:

@@ -1,5 +1,6 @@
 """Record a module's forward. A submodule that carries hooks or cannot be traced stays one call."""
 
+import gc
 import random
 import threading
 import weakref
@@ -43,16 +44,20 @@ class Tracer(GraphAppendingTracer):
             was_inside, inside.eager = inside.eager, True  # The patch has nothing to do, or to record.
             try:
                 self._run(args, kwargs)
-                if (
-                    state.changed()
-                    or random.getstate() != generator
-                    or any(p() is not None for p in self._proxies)
-                ):
+                if state.changed() or random.getstate() != generator or self._has_leaked():
                     raise TraceError("the forward has effects that a graph would not repeat")
             finally:
                 inside.eager = was_inside
                 state.restore()
                 random.setstate(generator)
+
+    def _has_leaked(self) -> bool:
+        """Whether something has kept a stand-in. Unpacking one, or a caught error, leaves it in a cycle."""
+        for generation in range(3):
+            if all(proxy() is None for proxy in self._proxies):
+                return False
+            gc.collect(generation)
+        return any(proxy() is not None for proxy in self._proxies)
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         def stand_in(value: Any) -> Any:
