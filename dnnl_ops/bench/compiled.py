@@ -10,6 +10,14 @@ import torch
 
 from dnnl_ops.bench.contest import CannotRun
 from dnnl_ops.torch_private.bench import inductor_settings, keep_compile_workers_off
+from dnnl_ops.versions import require_torch
+
+
+def require_recent_torch(feature: str) -> None:
+    try:
+        require_torch(feature)
+    except RuntimeError as error:
+        raise CannotRun(str(error)) from None
 
 
 def compile_alone(function: Callable[..., Any], backend: str) -> Callable[..., Any]:

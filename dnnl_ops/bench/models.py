@@ -12,14 +12,13 @@ import dnnl_ops
 from dnnl_ops.bench import BenchError
 from dnnl_ops.bench.case import CHANNELS_LAST, FORWARD, NCHW, TRAINING, Outcome, Tensors, memory_format_of
 from dnnl_ops.bench.check import check_model
-from dnnl_ops.bench.compiled import compile_alone, warmed
+from dnnl_ops.bench.compiled import compile_alone, require_recent_torch, warmed
 from dnnl_ops.bench.contest import CannotRun, Entrant, first_line, hold
 from dnnl_ops.bench.networks import NETWORKS, Network
 from dnnl_ops.bench.peers import ipex
 from dnnl_ops.bench.pooling import named_by_engine, patched
 from dnnl_ops.bench.results import STOCK, Goal, Role, Row, mean_goal
 from dnnl_ops.bench.timing import THOROUGH, Contestant
-from dnnl_ops.versions import require_torch
 
 PACKAGES = (*dict.fromkeys(network.package for network in NETWORKS), ipex.PACKAGE)
 
@@ -80,7 +79,6 @@ def _on_device(built: Built, device: str) -> Contestant:
 def _optimized(built: Built) -> Contestant:
     if built.tensors.output_gradient is not None:
         raise CannotRun("for inference only")
-    _require_new_torch("optimize")
     return _eager(dnnl_ops.optimize(built.module), built.tensors)
 
 
@@ -88,17 +86,10 @@ def _compiled(built: Built, backend: str, freezing: bool) -> Contestant:
     if freezing and not list(built.module.parameters()):
         raise CannotRun("no weights to freeze")
     if backend == "dnnl":
-        _require_new_torch("the dnnl backend")
+        require_recent_torch('the "dnnl" backend')
     with built.tensors.grad_mode():
         step = built.tensors.step(compile_alone(copy.deepcopy(built.module), backend))
         return Contestant(warmed(step, freezing=freezing), built.tensors.grad_mode)
-
-
-def _require_new_torch(feature: str) -> None:
-    try:
-        require_torch(feature)
-    except RuntimeError as error:
-        raise CannotRun(str(error)) from None
 
 
 def _ipex(built: Built, name: str) -> Contestant:

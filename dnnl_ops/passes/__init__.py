@@ -10,6 +10,7 @@ from dnnl_ops.passes.permute_chain import permute_chain
 from dnnl_ops.passes.permute_mean import permute_mean
 from dnnl_ops.passes.permute_slice import permute_slice
 from dnnl_ops.passes.slice_cascade import slice_cascade
+from dnnl_ops.versions import require_torch
 
 __all__ = ["apply"]
 
@@ -29,6 +30,7 @@ def apply(graph_module: GraphModule) -> dict[str, int]:
     The passes read sizes and strides from the nodes' `meta["val"]`, which `torch.export` and `make_fx`
     fill in. They leave a node without it alone.
     """
+    require_torch("passes.apply")
     if not isinstance(graph_module, GraphModule):
         raise TypeError(
             "passes.apply needs a torch.fx.GraphModule, such as torch.export.export(model, args).module(), "

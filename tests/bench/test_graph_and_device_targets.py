@@ -7,6 +7,7 @@ from dnnl_ops.bench.targets import device, passes
 from dnnl_ops.bench.timing import Effort
 
 
+@pytest.mark.usefixtures("recent_torch")
 @pytest.mark.parametrize("case", passes.CASES, ids=str)
 def test_each_measured_case_is_rewritten_by_its_pass(case):
     x = torch.randn(2, 8, 8, 20)

@@ -75,6 +75,11 @@ def aliasing(tensors):
     return [[first is second for second in storages] for first in storages]
 
 
+@pytest.fixture(autouse=True)
+def _needs_a_recent_torch(recent_torch):
+    pass
+
+
 @pytest.fixture
 def rewrite():
     return Rewritten

@@ -118,3 +118,9 @@ def test_a_graph_without_traced_values_is_left_alone():
 def test_says_what_it_needs(x):
     with pytest.raises(TypeError, match=r"\.module\(\), not ExportedProgram"):
         passes.apply(torch.export.export(Head(), (x,)))
+
+
+def test_an_old_torch_is_named(monkeypatch):
+    monkeypatch.setattr("torch.__version__", "2.8.0")
+    with pytest.raises(RuntimeError, match=r"passes\.apply needs torch 2\.13 or newer"):
+        passes.apply(torch.fx.symbolic_trace(lambda x: x))

@@ -11,11 +11,10 @@ from torch import Tensor, cat, permute_copy, slice_copy
 from dnnl_ops import passes
 from dnnl_ops.bench import display
 from dnnl_ops.bench.case import FORWARD, LAYOUTS
-from dnnl_ops.bench.compiled import compile_alone
-from dnnl_ops.bench.contest import CannotRun, Entrant, hold
+from dnnl_ops.bench.compiled import compile_alone, require_recent_torch
+from dnnl_ops.bench.contest import Entrant, hold
 from dnnl_ops.bench.results import Findings, Goal, Role, Row
 from dnnl_ops.bench.timing import THOROUGH, Contestant
-from dnnl_ops.versions import require_torch
 
 Function = Callable[[Tensor], Tensor]
 
@@ -63,6 +62,7 @@ class _Module(torch.nn.Module):
 
 
 def exported(case: Case, x: Tensor, *, rewritten: bool) -> Function:
+    require_recent_torch("passes.apply")
     module = torch.export.export(_Module(case.function), (x,)).module()
     if rewritten and not passes.apply(module)[case.rewrite]:
         raise RuntimeError("the pass did not apply")
@@ -70,10 +70,7 @@ def exported(case: Case, x: Tensor, *, rewritten: bool) -> Function:
 
 
 def _compiled(case: Case, x: Tensor, *, backend: str) -> Function:
-    try:
-        require_torch('the "dnnl" backend')
-    except RuntimeError as error:
-        raise CannotRun(str(error)) from None
+    require_recent_torch('the "dnnl" backend')
     return compile_alone(case.function, backend)
 
 

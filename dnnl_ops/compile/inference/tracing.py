@@ -74,7 +74,8 @@ class Tracer(GraphAppendingTracer):
         if threading.get_ident() != self._thread:
             return call(*args, **kwargs)
         if not hooks(module) and not isinstance(module, torch.jit.ScriptModule):
-            last, marks = next(reversed(self.graph.nodes), None), (len(self.inlined), len(self.called))
+            last = next(iter(reversed(self.graph.nodes)), None)
+            marks = len(self.inlined), len(self.called)
             state = State([module])
             try:
                 result = module.forward(*args, **kwargs)
