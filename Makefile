@@ -7,20 +7,19 @@
 # ARGS goes to the command, EXTRAS adds extras of the package, and TORCH picks another torch:
 #   make bench EXTRAS=peers ARGS=--peers
 #   make bench TORCH=2.14.1 EXTRAS=models ARGS=--models
+# `make sanitize ISA=avx2` checks one instruction set instead of all.
 
 PYTHON ?= python3
-TORCH ?=
 VENV := .venv$(if $(TORCH),-$(TORCH))
 BIN := $(VENV)/bin
 PIP := -m pip --quiet --disable-pip-version-check
-KERNELS := CMakeLists.txt $(wildcard device/kernels/*)
 SOURCES := pyproject.toml $(shell find dnnl_ops device fallback -type f -not -name '*.pyc') CMakeLists.txt
 extras = $(addprefix $(VENV)/extra.,$(1) $(EXTRAS))
 
 # Without its bytecode, torch takes seconds longer to import in each process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-newest test-ipex lint sanitize sweep wheel
+.PHONY: bench test test-newest test-ipex lint sanitize sanitized-kernels sweep wheel
 .SECONDARY:
 
 bench: $(call extras,bench) $(VENV)/installed
@@ -44,11 +43,21 @@ lint: $(call extras,test lint) $(VENV)/installed
 	$(BIN)/clang-format --dry-run --Werror $$(find device fallback -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 	$(BIN)/mypy
 
-# Python leaks on purpose at exit. ASan has to be loaded first, and needs libstdc++ by then to follow exceptions.
-sanitize: build/sanitized/built $(call extras,test) $(VENV)/installed
+# ASan has to be loaded first, and needs libstdc++ by then to follow exceptions. Python leaks on purpose at exit.
+sanitize: sanitized-kernels $(call extras,test) $(VENV)/installed
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive \
-	$(BIN)/pytest -q --capture=sys -p no:cacheprovider tests/engines/test_simd.py --kernels build/sanitized/device/kernels $(ARGS)
+	$(BIN)/pytest -q --capture=sys tests/engines/test_simd.py --kernels build/sanitized/device/kernels -k "$(ISA)" $(ARGS)
+
+# The last two lines of flags halve the build. A null or misaligned vector faults without any sanitizer.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all \
+  -fno-sanitize=null,vptr,alignment -fno-sanitize-address-use-after-scope \
+  --param=asan-instrumentation-with-call-threshold=0
+
+sanitized-kernels: build/tools/ready
+	build/tools/bin/cmake -S . -B build/sanitized -G Ninja -DCMAKE_MAKE_PROGRAM="$(CURDIR)/build/tools/bin/ninja" \
+	  --log-level=WARNING -DCMAKE_CXX_FLAGS="$(SANITIZERS)"
+	build/tools/bin/cmake --build build/sanitized $(if $(ISA),--target kernels_$(ISA))
 
 wheel: build/wheel
 
@@ -61,12 +70,6 @@ build/tools/ready:
 build/wheel: build/tools/ready $(SOURCES)
 	rm -f dist/*.whl
 	PATH="$(CURDIR)/build/tools/bin:$$PATH" python $(PIP) wheel . --no-deps --no-build-isolation -w dist -C build-dir=build/cmake
-	touch $@
-
-build/sanitized/built: build/tools/ready $(KERNELS)
-	build/tools/bin/cmake -S . -B build/sanitized -G Ninja -DCMAKE_MAKE_PROGRAM="$(CURDIR)/build/tools/bin/ninja" \
-	  --log-level=WARNING -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all"
-	build/tools/bin/cmake --build build/sanitized
 	touch $@
 
 $(VENV)/constraints.txt: constraints.txt

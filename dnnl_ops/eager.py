@@ -22,7 +22,12 @@ from dnnl_ops.windows import InvalidCall
 
 @uncompiled
 def pool(
-    op: Op, input: Tensor, args: tuple[Any, ...], indices: bool, stock: Callable[..., Any], *stock_args: Any
+    op: Op,
+    input: Tensor,
+    args: tuple[Any, ...],
+    indices: bool,
+    stock: Callable[..., Any],
+    stock_args: tuple[Any, ...],
 ) -> Any:
     """Run `op` with aten's `args`. `stock(*stock_args)` is the same call as the user made it."""
     if is_dynamo_compiling():
@@ -38,7 +43,7 @@ def pool(
     if reason := obstacle(input):
         if has_only_a_default_device(input):
             with unobserved():
-                return pool(op, input, args, indices, stock, *stock_args)
+                return pool(op, input, args, indices, stock, stock_args)
         return hand_over(op, input, reason, stock, stock_args)
     try:
         plan = plan or plan_for(op, input, args, indices, input.requires_grad and is_grad_enabled())
@@ -48,7 +53,7 @@ def pool(
         if not input.is_cpu:
             return stock(*stock_args)  # The device's own autocast and pooling kernels take it from here.
         if torch.is_autocast_enabled("cpu"):
-            return pool(op, input.float(), args, indices, stock, *stock_args)
+            return pool(op, input.float(), args, indices, stock, stock_args)
     choice = routing.choose(plan)
     if plan.training and choice.routes:
         return APPLY[op.family](input, plan, choice)

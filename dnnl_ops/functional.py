@@ -22,7 +22,7 @@ def _reflection_pad(name: str) -> Callable[..., Tensor]:
         if isinstance(padding, int):
             padding = (padding,) * 2 * op.rank
         if out is None:
-            return pool(op, input, (padding,), False, original, input, padding)
+            return pool(op, input, (padding,), False, original, (input, padding))
         return pool_out(op, input, (padding,), out, original)
 
     reflection_pad.__name__ = reflection_pad.__qualname__ = name

@@ -27,7 +27,14 @@ def _max_pool(op: Op, original: Function, always_indices: bool = False) -> Funct
     ) -> Any:
         args = kernel_size, stride, padding, dilation, ceil_mode
         indices = True if always_indices or return_indices else False  # noqa: SIM210 (quicker than bool())
-        return pool(op, input, args, indices, original, input, *args, return_indices)
+        return pool(
+            op,
+            input,
+            args,
+            indices,
+            original,
+            (input, kernel_size, stride, padding, dilation, ceil_mode, return_indices),
+        )
 
     return max_pool
 
@@ -42,7 +49,7 @@ def _avg_pool(op: Op, original: Function) -> Function:
         count_include_pad: bool = True,
     ) -> Tensor:
         args = kernel_size, () if stride is None else stride, padding, ceil_mode, count_include_pad
-        return pool(op, input, args, False, original, input, *args)
+        return pool(op, input, args, False, original, (input,) + args)  # noqa: RUF005 (quicker than unpacking)
 
     def avg_pool(
         input: Tensor,
@@ -65,7 +72,7 @@ def _avg_pool(op: Op, original: Function) -> Function:
         )
         if out is not None:
             return pool_out(op, input, args, out, original)
-        return pool(op, input, args, False, original, input, *args)
+        return pool(op, input, args, False, original, (input,) + args)  # noqa: RUF005 (quicker than unpacking)
 
     return avg_pool1d if op.rank == 1 else avg_pool
 
@@ -73,14 +80,14 @@ def _avg_pool(op: Op, original: Function) -> Function:
 def _adaptive_max_pool(op: Op, original: Function, always_indices: bool = False) -> Function:
     def adaptive_max_pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
         indices = True if always_indices or return_indices else False  # noqa: SIM210
-        return pool(op, input, (output_size,), indices, original, input, output_size, return_indices)
+        return pool(op, input, (output_size,), indices, original, (input, output_size, return_indices))
 
     return adaptive_max_pool
 
 
 def _adaptive_avg_pool(op: Op, original: Function) -> Function:
     def adaptive_avg_pool(input: Tensor, output_size: Any) -> Tensor:
-        return pool(op, input, (output_size,), False, original, input, output_size)
+        return pool(op, input, (output_size,), False, original, (input, output_size))
 
     return adaptive_avg_pool
 
@@ -91,7 +98,7 @@ def _pad(original: Function) -> Function:
     def pad(input: Tensor, pad: Any, mode: str = "constant", value: float | None = None) -> Tensor:
         reflects = mode == "reflect" and (value is None or (isinstance(value, (int, float)) and value == 0))
         if reflects and isinstance(pad, (tuple, list)) and len(pad) in by_length:
-            return pool(by_length[len(pad)], input, (pad,), False, original, input, pad, mode, value)
+            return pool(by_length[len(pad)], input, (pad,), False, original, (input, pad, mode, value))
         return original(input, pad, mode, value)
 
     return pad

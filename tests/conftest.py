@@ -25,8 +25,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if directory := config.getoption("kernels"):
-        if not (directory / "libkernels_baseline.so").exists():
-            raise pytest.UsageError(f"--kernels: there is no libkernels_baseline.so in {directory}")
+        simd.instruction_sets()  # The installed baseline library answers this, as the directory may have none.
+        simd._load.cache_clear()
         simd.native_directory = directory.resolve
 
 

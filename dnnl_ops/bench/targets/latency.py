@@ -7,6 +7,7 @@ from dnnl_ops.bench import pooling
 from dnnl_ops.bench.case import FORWARD, TRAINING, Case, cases_of
 from dnnl_ops.bench.pooling import OURS
 from dnnl_ops.bench.results import Findings, Goal, allowed_excess, groups
+from dnnl_ops.bench.timing import THOROUGH
 from dnnl_ops.bench.workloads import POOLS, Workload
 from dnnl_ops.ops import OPS
 
@@ -28,7 +29,7 @@ def _tiny_cases(direction: str) -> list[Case]:
 
 def tiny() -> Findings:
     entries = pooling.lineup([], "cpu")
-    rows = [pooling.measure(case, entries) for case in _tiny_cases(FORWARD) + _tiny_cases(TRAINING)]
+    rows = [pooling.measure(case, entries, THOROUGH) for case in _tiny_cases(FORWARD) + _tiny_cases(TRAINING)]
     goals = []
     for (layout, direction), group in groups(rows).items():
         excesses = [(excess, row.name) for row in group if (excess := row.excess(OURS)) is not None]
