@@ -25,7 +25,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if directory := config.getoption("kernels"):
-        simd.instruction_sets()  # The installed baseline library answers this, as the directory may have none.
+        simd.instruction_sets()  # The installed baseline library answers, as the directory may lack one.
         simd._load.cache_clear()
         simd.native_directory = directory.resolve
 

@@ -50,11 +50,12 @@ def test_the_first_library_to_load_needs_only_sse2():
 def test_the_engines_share_the_openmp_runtime_of_torch(python):
     printed = python(
         """
+        import re
         import torch
         import dnnl_ops
 
         def runtimes():
-            return {line.split()[-1] for line in open("/proc/self/maps") if "omp" in line.rpartition("/")[2][:7]}
+            return set(re.findall(r"\\S*/lib[gi]?omp\\S*", open("/proc/self/maps").read()))
 
         before = runtimes()
         for engine in ("simd", "onednn"):

@@ -69,7 +69,7 @@ def is_tiny(task: Task, training: bool) -> bool:
 
 
 def _suits_onednn(task: Task) -> bool:
-    """Channels_last averages need no guard. oneDNN reads every cell of every window, and is slower to call."""
+    """Channels_last averages need no guard. oneDNN reads each window whole, and is slower to call."""
     geometry = task.geometry
     if task.backward or task.dtype is not torch.float32 or geometry.op.family.reduction != "avg":
         return False
