@@ -116,16 +116,14 @@ def test_adaptive_averages_and_the_passes():
 
 def test_thin_pools_are_fused_only_into_elementwise_ops():
     def function(x):
-        rows = F.max_pool2d(x, (1, 9), 1)
+        others = [((1, 10), 1), ((1, 3),), ((1, 3), 1, (0, 1)), ((1, 3), 1, 0, 2), (2, 1)]
+        kept = [F.max_pool2d(x, *arguments) for arguments in others]
+        returned, rows = F.max_pool2d(x, (1, 3), 1), F.max_pool2d(x, (1, 9), 1)
         return (
             F.max_pool2d(rows[..., 1:, :], (4, 1), 1) > x[..., 4:, 8:],
             -F.max_pool3d(x, (2, 1, 1), 1),
-            F.max_pool2d(x, (1, 3), 1),
-            -F.max_pool2d(x, (1, 10), 1),
-            -F.max_pool2d(x, (1, 3)),
-            -F.max_pool2d(x, (1, 3), 1, (0, 1)),
-            -F.max_pool2d(x, (1, 3), 1, 0, 2),
-            -F.max_pool2d(x, 2, 1),
+            returned,
+            *(-pooled for pooled in kept),
         )
 
     x = torch.randn(2, 3, 8, 16)

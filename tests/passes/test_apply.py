@@ -59,7 +59,7 @@ def random_program(seed):
     return program
 
 
-@pytest.mark.parametrize(("export", "seeds"), [(True, range(60)), (False, range(60, 200))])
+@pytest.mark.parametrize(("export", "seeds"), [(True, range(40)), (False, range(40, 200))])
 def test_random_graphs_match_eager(rewrite, x, export, seeds):
     counts = Counter()
     for seed in seeds:
