@@ -11,7 +11,7 @@ from dnnl_ops.passes.nodes import arguments, aten, is_elementwise
 from dnnl_ops.passes.rewrite import Add, replace
 
 _MOST_CELLS = 9
-_RANKS = {torch.ops.dnnl_ops.max_pool2d.default: 2, torch.ops.dnnl_ops.max_pool3d.default: 3}
+_RANKS: dict[Any, int] = {torch.ops.dnnl_ops.max_pool2d.default: 2, torch.ops.dnnl_ops.max_pool3d.default: 3}
 
 
 def inline_thin_pools(graph: Graph) -> None:

@@ -22,7 +22,7 @@ _guests: WeakValueDictionary[int, UntypedStorage] = WeakValueDictionary()
 
 
 def install() -> None:
-    UntypedStorage.share_memory_ = _share_memory  # type: ignore[method-assign, assignment]
+    UntypedStorage.share_memory_ = _share_memory  # type: ignore[method-assign]
     UntypedStorage.is_shared = _is_shared  # type: ignore[method-assign, assignment]
     ForkingPickler.register(UntypedStorage, _reduce)
 
