@@ -1,4 +1,5 @@
-// The backward pass of a maximum on one channel, for windows of 3 columns with a stride of 1 or 2.
+// The backward pass of a maximum on one channel, for windows of 1 or 3 columns with a stride of 1,
+// or of 3 with a stride of 2.
 //
 // Each vector of input cells asks the outputs that cover it whether they chose it. Taps need no masks: one
 // that runs off its row reads a window at the far end of another, which cannot have chosen this cell.
@@ -13,13 +14,15 @@
 inline bool suits_gather_rows(const Call& call) {
   const Axis &depth = call.depth, &height = call.height, &width = call.width;
   const i64 lines = call.planes * depth.targets() * height.targets();
-  return call.channels == 1 && width.kernel() == 3 && width.extent() == 3 && width.stride() <= 2 &&
-         width.targets() >= 12 * width.stride() && depth.most_taps() * height.most_taps() <= 3 && lines >= 64;
+  const bool narrow =
+      (width.kernel() == 3 && width.extent() == 3 && width.stride() <= 2) || width.is_identity();
+  return call.channels == 1 && narrow && width.targets() >= 12 * width.stride() &&
+         depth.most_taps() * height.most_taps() <= 3 && lines >= 64;
 }
 
-template <int S, class T, class I>
+template <int K, int S, class T, class I>
 class GatherRows {
-  static constexpr i64 kWidth = kLanes<float>, kTaps = S == 1 ? 3 : 2;
+  static constexpr i64 kWidth = kLanes<float>, kTaps = ceil_div(K, S);
   using Sums = std::array<Vec<float>, S>;  // of the even cells, then of the odd ones
 
   // The output rows that cover one input row, by their first cells within the plane.
@@ -28,7 +31,7 @@ class GatherRows {
   };
 
  public:
-  explicit GatherRows(const Call& call) : call_(call), lead_(call.width.padding() - (S == 1 ? 2 : 1)) {}
+  explicit GatherRows(const Call& call) : call_(call), lead_(call.width.padding() - kTaps + 1) {}
 
   void run() const {
     const i64 lines = call_.depth.targets() * call_.height.targets();

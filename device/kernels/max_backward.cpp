@@ -119,8 +119,11 @@ template <class T, class I>
 void run(const Call& call) {
   if (unpool_blocks<T, I>(call)) return;
   if constexpr (sizeof(T) < 8) {
-    if (suits_gather_rows(call))
-      return call.width.stride() == 1 ? GatherRows<1, T, I>(call).run() : GatherRows<2, T, I>(call).run();
+    if (suits_gather_rows(call)) {
+      if (call.width.kernel() == 1) return GatherRows<1, 1, T, I>(call).run();
+      return call.width.stride() == 1 ? GatherRows<3, 1, T, I>(call).run()
+                                      : GatherRows<3, 2, T, I>(call).run();
+    }
   }
   const i64 overlap = most_taps(call);
   if (call.channels < kLanes<Real<T>> || overlap > PixelRun::kMostTaps) {

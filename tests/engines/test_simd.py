@@ -60,14 +60,14 @@ def test_many_small_planes(family, rng):
     check_drawn(call, input.contiguous(), backward="max" not in family or rng.random() < 0.6)
 
 
-@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (1, 1)])
 @settings(max_examples=12)
 @given(rng=SEEDS)
-def test_the_gradient_of_three_wide_maxima_over_many_rows(stride, rng):
+def test_the_gradient_of_narrow_maxima_over_many_rows(kernel, stride, rng):
     rank = rng.choice((1, 2, 2, 3))
     sides = (4, rng.choice((9, 33, 66)), rng.randint(23, 70))[-rank:]
     others = rng.choice(((3, stride, 1), (3, stride, 0), (1, 1, 0), (2, 2, 0)))
-    args = zip(*[others] * (rank - 1), (3, stride, rng.choice((0, 1))), strict=True)
+    args = zip(*[others] * (rank - 1), (kernel, stride, rng.choice((0, kernel // 2))), strict=True)
     kwargs = {"ceil_mode": rng.random() < 0.3, "return_indices": rng.random() < 0.5}
     input = values(rng, (1, {1: 70, 2: 9, 3: 4}[rank], *sides), rng.choice((torch.float32, *FLOATS)))
     check_drawn(Call(f"max_pool{rank}d", tuple(args), kwargs), input)
