@@ -23,8 +23,8 @@ class _BreakEven(NamedTuple):
 _CELL_BY_CELL = _BreakEven(4 * _K, 32 * _K)
 _ROW_BY_ROW = _BreakEven(32 * _K, 64 * _K)
 _COPYING_ROWS = _BreakEven(128 * _K, 32 * _K)
-_MAXIMA_OF_PIXELS = _BreakEven(32 * _K, 256 * _K)
-_WHOLE_PIXELS = _BreakEven(128 * _K, 512 * _K)
+_PIXELS_SLOWLY = _BreakEven(32 * _K, 256 * _K)
+_PIXEL_BY_PIXEL = _BreakEven(128 * _K, 512 * _K)
 _COPYING_PIXELS = _BreakEven(4096 * _K, 4096 * _K)
 
 
@@ -34,7 +34,9 @@ def _break_even(task: Task) -> _BreakEven:
     if geometry.is_mean:
         return _ROW_BY_ROW
     if geometry.input_channels_last and op.keeps_channels_last and geometry.channels >= 8:
-        return {MAX: _MAXIMA_OF_PIXELS, REFLECTION: _COPYING_PIXELS}.get(op.family, _WHOLE_PIXELS)
+        if op.family is REFLECTION:
+            return _COPYING_PIXELS
+        return _PIXELS_SLOWLY if op.family is MAX or _window(task) == 1 else _PIXEL_BY_PIXEL
     if op.family is REFLECTION and op.rank > 1:
         return _COPYING_ROWS
     if op.family.adaptive or (op.family is MAX and op.rank == 1 and not task.indices):
