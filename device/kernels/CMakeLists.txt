@@ -12,8 +12,6 @@ set(baseline_options -DVECTOR_BYTES=16)
 set(avx2_options -DVECTOR_BYTES=32 -mavx2 -mfma -mf16c -mtune=haswell)
 set(avx512_options -DVECTOR_BYTES=64 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
                    -mtune=skylake-avx512 -mprefer-vector-width=512)
-# For tests only: AVX-512's width on any CPU.
-set(wide_options -DVECTOR_BYTES=64)
 
 foreach(isa IN LISTS DNNL_OPS_ISAS)
   add_library(kernels_${isa} SHARED

@@ -34,21 +34,22 @@ class Separable {
       std::fill_n(row_divisors_.data(), tiling.slices.size * tiling.rows.size, Lane(call.divisor));
   }
 
-  // Tiles are numbered by columns, then slices, then rows, so that a band of columns is set up only once.
+  // A line is the tiles that lie side by side. Tiles are numbered down one band of columns for some lines,
+  // and then down the next: a band is set up seldom, and yet the output is finished a few pages at a time.
   void run(Span tiles) {
-    i64 row = tiles.begin % tiling_.rows.count,
-        slice = tiles.begin / tiling_.rows.count % tiling_.slices.count;
-    i64 column = tiles.begin / tiling_.rows.count / tiling_.slices.count;
-    for (i64 tile = tiles.begin; tile < tiles.end; ++tile) {
-      if (tile == tiles.begin || (row == 0 && slice == 0)) {
-        const bool changed = columns_.select(tiling_.columns[column]);
-        if (changed && tiling_.across != Across::kStrips) clear<Op>(lanes_.data(), twin_, depth_at_);
+    const i64 rows = tiling_.rows.count, lines = tiling_.slices.count * rows, bands = tiling_.columns.count;
+    const i64 most = bands == 1 ? lines : Tiling::kLinesOfOneBand;
+    for (i64 tile = tiles.begin; tile < tiles.end;) {
+      const i64 first = tile / (most * bands) * most, count = std::min(most, lines - first);
+      const i64 band = (tile - first * bands) / count, line = first + (tile - first * bands) % count;
+      const bool changed = columns_.select(tiling_.columns[band]);
+      if (changed && tiling_.across != Across::kStrips) clear<Op>(lanes_.data(), twin_, depth_at_);
+      const i64 stop = std::min(tile + first + count - line, tiles.end);
+      for (i64 slice = line / rows, row = line % rows; tile < stop; ++tile) {
+        if (tile == tiles.begin || rows > 1) select_rows(tiling_.rows[row]);
+        run_tile(tiling_.slices[slice]);
+        if (++row == rows) row = 0, ++slice;
       }
-      if (tile == tiles.begin || tiling_.rows.count > 1) select_rows(tiling_.rows[row]);
-      run_tile(tiling_.slices[slice]);
-      if (++row < tiling_.rows.count) continue;
-      row = 0;
-      if (++slice == tiling_.slices.count) slice = 0, ++column;
     }
   }
 

@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <utility>
 
-// A build wider than its instruction set, which tests the wide code on any CPU, gets no intrinsics.
+// The width decides which intrinsics a build uses, even if the user's flags allow wider ones.
 #if VECTOR_BYTES == 64 && defined(__AVX512BW__)
 #define X86_AVX512
 #elif VECTOR_BYTES == 32 && defined(__AVX2__)

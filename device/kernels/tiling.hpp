@@ -17,6 +17,7 @@ struct Tiling {
   static constexpr i64 kMostScratchBytes = 4 << 20;
   static constexpr i64 kMostSharingRows = 64;
   static constexpr i64 kStripCells = 4096;
+  static constexpr i64 kLinesOfOneBand = 64;
 
   Across across;
   bool padded;       // whether rows in scratch memory have their padding written out

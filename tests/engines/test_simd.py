@@ -205,6 +205,16 @@ def test_huge_arguments_on_a_small_input(call):
         )
 
 
+@pytest.mark.parametrize(
+    "call",
+    [Call("max_pool2d", (3, 2, 1)), Call("adaptive_avg_pool2d", ((70, 900),))],
+    ids=["sliding", "adaptive"],
+)
+def test_several_bands_of_columns_over_many_rows_on_three_threads(call):
+    torch.set_num_threads(3)
+    check(call, torch.randn(1, 1, 150, 6500))
+
+
 def test_memory_at_an_odd_address():
     """A slice may start anywhere: on no vector's boundary, and at the very end of its allocation."""
     for dtype, offset in itertools.product(FLOATS, (1, 3)):
