@@ -1,6 +1,5 @@
 """The work that depends only on shapes, done once and kept in a bounded cache."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from marshal import dumps, loads
 from typing import Any, NamedTuple
@@ -92,7 +91,7 @@ _plans: dict[object, Plan] = {}
 
 
 def known_plan(
-    op: Op, input: torch.Tensor, args: Sequence[Any], indices: bool, training: bool
+    op: Op, input: torch.Tensor, args: tuple[Any, ...], indices: bool, training: bool
 ) -> Plan | None:
     """The plan of a call on any tensor, if one was made for its like and is quick to find."""
     try:
@@ -102,7 +101,7 @@ def known_plan(
         return None
 
 
-def plan_for(op: Op, input: torch.Tensor, args: Sequence[Any], indices: bool, training: bool) -> Plan:
+def plan_for(op: Op, input: torch.Tensor, args: tuple[Any, ...], indices: bool, training: bool) -> Plan:
     """The forward plan of a call on a plain tensor, or InvalidCall.
 
     `indices` says that the caller wants them, and `training` that our own backward pass will follow.
@@ -120,7 +119,7 @@ def plan_for(op: Op, input: torch.Tensor, args: Sequence[Any], indices: bool, tr
     return _plans.setdefault(key, Plan(Task(checked, input.dtype, False, kind), training))
 
 
-def _spelling(args: Sequence[Any]) -> bytes | str:
+def _spelling(args: tuple[Any, ...]) -> bytes | str:
     """marshal refuses a torch.Size, and forgets a numpy value's type. Those go by their slower repr."""
     text = repr(args)
     with suppress(ValueError):
@@ -130,7 +129,7 @@ def _spelling(args: Sequence[Any]) -> bytes | str:
 
 
 def backward_plan_for(
-    op: Op, grad: torch.Tensor, input: torch.Tensor, args: Sequence[Any], indices: torch.Tensor | None
+    op: Op, grad: torch.Tensor, input: torch.Tensor, args: tuple[Any, ...], indices: torch.Tensor | None
 ) -> Plan:
     """The plan of a backward call that does not come from our own forward pass, or InvalidCall."""
     forward = plan_for(op, input, args, indices is not None, False)

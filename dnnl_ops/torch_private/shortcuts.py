@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 # empty_on_cpu(shape, strides, dtype): torch.empty_strided without its argument parser and the dispatcher.
-empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 # torch.jit.is_tracing() is two Python calls round this one.
 is_tracing = torch._C._is_tracing
