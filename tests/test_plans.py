@@ -12,7 +12,9 @@ def plan(*args):
 
 
 @pytest.mark.parametrize("size", [2, [2, 2], torch.Size([2, 2]), np.int64(2), torch.tensor(2)], ids=repr)
-def test_shapes_are_checked_once(size, monkeypatch, fresh_plans):
+def test_shapes_are_checked_once(size, monkeypatch, fresh_plans, request):
+    if isinstance(size, torch.Tensor):
+        request.getfixturevalue("recent_torch")  # On an older one, such a call goes to stock and has no plan.
     first = plan(size)
     monkeypatch.delattr(geometry, "check")
     assert plan(size) is first
