@@ -29,6 +29,11 @@ class Axis(NamedTuple):
     padding: int = 0
     dilation: int = 1
 
+    @property
+    def may_miss_input(self) -> bool:
+        """Whether a dilated window could lie wholly in padding."""
+        return self.dilation > self.input and self.padding > 0
+
 
 class Windows(NamedTuple):
     args: tuple[Any, ...]  # aten's arguments, each at full length

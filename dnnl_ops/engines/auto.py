@@ -48,8 +48,8 @@ def _stock_is_right(task: Task, training: bool) -> bool:
     """False wherever stock could give one of its known wrong answers, or has no kernel."""
     geometry = task.geometry
     op = geometry.op
-    if any(axis.dilation > axis.input and axis.padding for axis in geometry.windows.axes):
-        return False  # A window may lie wholly in padding.
+    if any(axis.may_miss_input for axis in geometry.windows.axes):
+        return False
     if op.family is MAX and op.rank == 3 and geometry.input_channels_last and task.indices:
         return False
     if task.dtype in (torch.bfloat16, torch.float16):

@@ -81,7 +81,7 @@ def _require_any_order() -> None:
 def _maximum(task: Task, axes: Sequence[Axis]) -> Kernel:
     if task.indices is Indices.STOCK and not task.backward:
         raise Declined("oneDNN gives no indices")
-    if any(axis.dilation > axis.input and axis.padding for axis in axes):
+    if any(axis.may_miss_input for axis in axes):
         raise Declined("a dilated window may lie wholly in padding")
     pooling = _pooling(task, libdnnl.MAX, axes)
     strides = dense_strides(task.geometry.shape, len(axes), task.channels_last)

@@ -13,13 +13,14 @@ from torch.nn.modules.utils import _pair, _single, _triple
 # The mode behind torch.set_default_device, which changes only what factory functions do.
 from torch.utils._device import DeviceContext
 
+from dnnl_ops.torch_private.shortcuts import is_tracing
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 REPEATERS = {1: _single, 2: _pair, 3: _triple}
 
 # No public call tells whether a tensor is plain bytes in host memory. Its dispatch keys do, in one look-up:
 # negated views, zero tensors, wrappers, and sparse, nested, named and quantized tensors all carry their own.
 _keys = torch._C._dispatch_keys
-_Key = torch._C.DispatchKey
 _IGNORED_KEYS = (
     "ADInplaceOrView",
     "AutogradCPU",
@@ -32,7 +33,6 @@ _obstacles: dict[int, str] = {}
 # Nor does any tell whether something is watching or transforming this thread's ops.
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _transforming = torch._C._are_functorch_transforms_active
-_tracing = torch._C._is_tracing
 _has_torch_function = torch.overrides.has_torch_function_unary
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -59,7 +59,7 @@ def obstacle(tensor: torch.Tensor) -> str:
         return "a torch function or dispatch mode is active"
     if _transforming() or forward_ad._current_level >= 0:
         return "a torch.func transform or forward AD is active"
-    if _tracing():
+    if is_tracing():
         return "torch.jit.trace is active"
     return storage_obstacle(tensor)
 
