@@ -13,9 +13,10 @@ set(avx2_options -DVECTOR_BYTES=32 -mavx2 -mfma -mf16c -mtune=haswell)
 set(avx512_options -DVECTOR_BYTES=64 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
                    -mtune=skylake-avx512 -mprefer-vector-width=512)
 
+file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
 foreach(isa IN LISTS DNNL_OPS_ISAS)
-  add_library(kernels_${isa} SHARED
-    argmax.cpp max.cpp average.cpp average_backward.cpp max_backward.cpp reflect.cpp copy.cpp api.cpp)
+  add_library(kernels_${isa} SHARED ${sources})
+  target_include_directories(kernels_${isa} PRIVATE .)
   set_target_properties(kernels_${isa} PROPERTIES
     CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_SCAN_FOR_MODULES OFF
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

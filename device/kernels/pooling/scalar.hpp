@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "axis.hpp"
-#include "cells.hpp"
+#include "simd/convert.hpp"
 
 template <class Op, class T>
 void pool_one(const Call& call, i64 output) {

@@ -1,16 +1,13 @@
 /* The C interface of the SIMD kernels. dnnl_ops/engines/simd.py is its other side. */
 #pragma once
 
-#include <stdint.h>
+#include "interface.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#define DNNL_OPS_EXPORT __attribute__((visibility("default")))
-
 enum { DNNL_OPS_MAX, DNNL_OPS_AVERAGE, DNNL_OPS_REFLECT };
-enum { DNNL_OPS_F32, DNNL_OPS_F64, DNNL_OPS_BF16, DNNL_OPS_F16, DNNL_OPS_U8, DNNL_OPS_I8 };
 
 /* Window o starts at o * stride - padding. With kernel 0, the windows are adaptive instead. */
 typedef struct {

@@ -1,6 +1,6 @@
 // Reflection padding, and its backward pass.
-#include "ops.hpp"
-#include "parallel.hpp"
+#include "pooling/ops.hpp"
+#include "simd/parallel.hpp"
 
 namespace {
 

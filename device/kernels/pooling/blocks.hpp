@@ -1,7 +1,7 @@
 // Windows of 2 or 4 columns that tile one channel exactly, forward and backward, in one pass over memory.
 #pragma once
 
-#include "parallel.hpp"
+#include "simd/parallel.hpp"
 #include "strips.hpp"
 
 // The windows, as the forward pass sees them. A line is one row of windows: it spans `rows` input rows.

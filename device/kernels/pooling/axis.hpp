@@ -2,25 +2,11 @@
 #pragma once
 
 #include "kernels.h"
-#include "simd.hpp"
+#include "simd/parallel.hpp"
 
 struct Window {
   i64 start, taps;  // real cells only
 };
-
-struct Span {
-  i64 begin, end;
-  i64 size() const { return end - begin; }
-};
-
-// Calls f(i) for vectors that cover `span`, the last one overlapping the one before.
-template <i64 Width, class F>
-inline void each_vector(Span span, F f) {
-  for (i64 i = span.begin, last = span.end - Width;; i = std::min(i + Width, last)) {
-    f(i);
-    if (i >= last) break;
-  }
-}
 
 // Maps each target position to its window of source positions. Transposed, it maps each input cell to the
 // outputs whose windows cover it, which turns a backward pass into one more pooling problem.
@@ -140,3 +126,8 @@ struct Call {
   i64 source_cells() const { return planes * source_pixels() * channels; }
   i64 target_cells() const { return planes * target_pixels() * channels; }
 };
+
+template <class F>
+void parallel(const Call& call, i64 tasks, F work) {
+  parallel(call.threads, tasks, call.source_cells() + call.target_cells(), work);
+}

@@ -8,7 +8,21 @@
 #include <atomic>
 #include <new>
 
-#include "axis.hpp"
+#include "simd/vector.hpp"
+
+struct Span {
+  i64 begin, end;
+  i64 size() const { return end - begin; }
+};
+
+// Calls f(i) for vectors that cover `span`, the last one overlapping the one before.
+template <i64 Width, class F>
+inline void each_vector(Span span, F f) {
+  for (i64 i = span.begin, last = span.end - Width;; i = std::min(i + Width, last)) {
+    f(i);
+    if (i >= last) break;
+  }
+}
 
 // With less work than this, in cells read and written, waking a team costs more than it saves.
 constexpr i64 kParallelCells = 24 * 1024;
@@ -30,11 +44,6 @@ void parallel(int threads, i64 tasks, i64 cells, F work) {
     }
   }
   if (failed) throw std::bad_alloc();
-}
-
-template <class F>
-void parallel(const Call& call, i64 tasks, F work) {
-  parallel(call.threads, tasks, call.source_cells() + call.target_cells(), work);
 }
 
 // Cuts `total` into the fewest equal pieces of at most about `most`, each a multiple of `unit` but the last.

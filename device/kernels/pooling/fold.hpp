@@ -1,8 +1,8 @@
 // Combines whole rows, lane by lane. Every pass but the one along the width is made of this.
 #pragma once
 
-#include "cells.hpp"
 #include "reductions.hpp"
+#include "simd/convert.hpp"
 
 constexpr int kMostTaps = 5;
 

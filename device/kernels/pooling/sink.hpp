@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "axis.hpp"
-#include "cells.hpp"
 #include "reductions.hpp"
+#include "simd/convert.hpp"
 
 // Some rows of the output. A row's last vector may spill into what is written next, which makes narrow rows
 // as cheap as whole vectors. A kernel works on its own copy, which can then stay in registers.

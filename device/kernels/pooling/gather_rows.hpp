@@ -8,8 +8,8 @@
 #include <array>
 #include <vector>
 
-#include "cells.hpp"
-#include "parallel.hpp"
+#include "simd/convert.hpp"
+#include "simd/parallel.hpp"
 
 inline bool suits_gather_rows(const Call& call) {
   const Axis &depth = call.depth, &height = call.height, &width = call.width;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "axis.hpp"
-#include "cells.hpp"
+#include "simd/convert.hpp"
 
 void max_forward(const Call& call, i64 dtype);
 void argmax_forward(const Call& call, i64 dtype);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fold.hpp"
-#include "parallel.hpp"
+#include "simd/parallel.hpp"
 
 // Which kernel reduces along the width: one of across.hpp, or strips.hpp, which takes the height too.
 enum class Across { kShifted, kUnzipped, kGrouped, kSpread, kPacked, kPixels, kStrips };

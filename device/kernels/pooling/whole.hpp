@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fold.hpp"
-#include "parallel.hpp"
+#include "simd/parallel.hpp"
 #include "sink.hpp"
 
 // Where planes are too few to share out, each is cut into segments, up to about this many in all.

@@ -1,6 +1,6 @@
 // Kernels that only move memory.
 #include "ops.hpp"
-#include "parallel.hpp"
+#include "simd/parallel.hpp"
 
 namespace {
 

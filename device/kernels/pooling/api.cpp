@@ -1,25 +1,10 @@
 // The C interface: simplifies a problem, and hands it to its op.
-#include <sys/mman.h>
-
 #include <new>
 
 #include "ops.hpp"
+#include "simd/pages.hpp"
 
 namespace {
-
-// Memory that is fresh from the system pays a fault for each page, which can cost several times the kernel.
-// Huge pages, where the system grants them on request, need one fault in 512.
-void prefer_huge_pages(void* memory, i64 bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr i64 kHugePage = 2 << 20;
-  if (bytes < 2 * kHugePage) return;
-  const i64 begin = round_up(intptr_t(memory), kHugePage),
-            end = (intptr_t(memory) + bytes) / kHugePage * kHugePage;
-  unsigned char resident = 1;
-  mincore(reinterpret_cast<void*>(end - kHugePage), 1, &resident);
-  if (!(resident & 1)) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
 
 void dispatch(const DnnlOpsProblem& problem, Call call) {
   prefer_huge_pages(call.target, call.target_cells() * cell_bytes(problem.dtype));

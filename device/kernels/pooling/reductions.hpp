@@ -6,7 +6,7 @@
 
 #include <limits>
 
-#include "simd.hpp"
+#include "simd/vector.hpp"
 
 // A vector of partial results. The second part, where there is one, holds the bits of their indices.
 template <class A, int Parts>

@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "simd.hpp"
+#include "simd/vector.hpp"
 
 enum class BFloat16 : uint16_t {};
 enum class Half : uint16_t {};
