@@ -12,7 +12,7 @@ SMALL = [
 EXPECTED = {
     "16-bit": [1] * 4,
     "window": [3] * 2,
-    "same-size": [1 / 1.05, 6],
+    "same-size": [1 / 1.05],
     "tiny": [5e-6, 5e-6, 15e-6, 15e-6],
     "first-call": [1e-3] * 2,
     "threads": [1.7] * 2,

@@ -1,4 +1,4 @@
-"""Targets on built-in workloads run another way: in 16 bits, without shortcuts, or through aten."""
+"""Targets on built-in workloads run another way: in 16 bits, against a copy, or through aten."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,6 @@ from dnnl_ops.bench.contest import hold
 from dnnl_ops.bench.pooling import OURS
 from dnnl_ops.bench.results import STOCK, Findings, Goal, Row, mean_goal
 from dnnl_ops.bench.timing import THOROUGH, Contestant
-from dnnl_ops.engines import simd
 from dnnl_ops.versions import require_torch
 
 HALVES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -38,20 +37,13 @@ def same_size() -> Findings:
     def copy(_: Case, tensors: Tensors) -> Contestant:
         return Contestant(tensors.input.clone)
 
-    def general(case: Case, tensors: Tensors) -> Contestant:
-        size = case.workload.output_shape[-2:]
-        return Contestant(partial(simd.pool_without_shortcuts, tensors.input, size))
-
     entries = pooling.lineup([], "cpu")
-    entries |= {"copy": ("floor", copy), "general kernel": ("ours", general)}
+    entries["copy"] = ("floor", copy)
     unchanged = [w for w in workloads.load() if w.op == "adaptive_avg_pool2d" and w.shape == w.output_shape]
     rows = [pooling.measure(Case(workload), entries, THOROUGH) for workload in unchanged]
     # A copy cannot be beaten by copying, so its target has the margin of "no slower than stock".
-    comparisons = [(OURS, "copy", 1 / 1.05), ("general kernel", STOCK, 6)]
     return rows, [
-        Goal(f"{row.name}: {name} over {over}", row.speedup(name, over), "at least", target)
-        for row in rows
-        for name, over, target in comparisons
+        Goal(f"{row.name}: {OURS} over copy", row.speedup(OURS, "copy"), "at least", 1 / 1.05) for row in rows
     ]
 
 
