@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from dnnl_ops import functional, passes
     from dnnl_ops.compile.optimize import optimize
     from dnnl_ops.dpcpp import device
-    from dnnl_ops.patching import patch, unpatch
-    from dnnl_ops.report import record
-    from dnnl_ops.settings import disable_auto_dnnl, enable_auto_dnnl, get_auto_dnnl, options
+    from dnnl_ops.entrances.patching import patch, unpatch
+    from dnnl_ops.routing.report import record
+    from dnnl_ops.routing.settings import disable_auto_dnnl, enable_auto_dnnl, get_auto_dnnl, options
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,14 +31,14 @@ __all__ = [
 
 _HOMES = {
     "device": "dpcpp",
-    "disable_auto_dnnl": "settings",
-    "enable_auto_dnnl": "settings",
-    "get_auto_dnnl": "settings",
+    "disable_auto_dnnl": "routing.settings",
+    "enable_auto_dnnl": "routing.settings",
+    "get_auto_dnnl": "routing.settings",
     "optimize": "compile.optimize",
-    "options": "settings",
-    "patch": "patching",
-    "record": "report",
-    "unpatch": "patching",
+    "options": "routing.settings",
+    "patch": "entrances.patching",
+    "record": "routing.report",
+    "unpatch": "entrances.patching",
 }
 
 

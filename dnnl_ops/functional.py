@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops import stock, wrappers
-from dnnl_ops.eager import pool
-from dnnl_ops.ops import OPS
-from dnnl_ops.out import pool_out
+from dnnl_ops.engines import stock
+from dnnl_ops.entrances import wrappers
+from dnnl_ops.entrances.eager import pool
+from dnnl_ops.entrances.out import pool_out
+from dnnl_ops.problem.ops import OPS
 from dnnl_ops.torch_private.script import script_as
 
 

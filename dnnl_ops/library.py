@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops import aten, geometry, out, stock
-from dnnl_ops.autograd import pick
-from dnnl_ops.ops import OPS, Op
+from dnnl_ops.engines import stock
+from dnnl_ops.entrances import aten, out
+from dnnl_ops.entrances.autograd import pick
+from dnnl_ops.problem import geometry
+from dnnl_ops.problem.ops import OPS, Op
+from dnnl_ops.problem.windows import InvalidCall
 from dnnl_ops.torch_private.eager import uncompiled
-from dnnl_ops.windows import InvalidCall
 
 _library = torch.library.Library("dnnl_ops", "DEF")
 # Any input layout will do, so a compiler need not copy channels_last activations back before a pool.

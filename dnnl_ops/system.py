@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 
 import dnnl_ops
-from dnnl_ops import routing, settings
 from dnnl_ops.engines import Declined, libdnnl, simd
-from dnnl_ops.ops import OPS
-from dnnl_ops.plans import plan_for
+from dnnl_ops.problem.ops import OPS
+from dnnl_ops.routing import execute, settings
+from dnnl_ops.routing.plans import plan_for
 
 
 def cpu_name() -> str:
@@ -28,7 +28,7 @@ def _engine(name: str, detail: Callable[[], str]) -> str:
     input = torch.arange(64.0, dtype=torch.float32, device="cpu").view(1, 1, 8, 8)
     plan = plan_for(OPS["avg_pool2d"], input, (2,), False, False)
     with dnnl_ops.options(strict=False), dnnl_ops.record() as report:
-        routing.run(plan, plan.choices[name], lambda: None, (), input)
+        execute.run(plan, plan.choices[name], lambda: None, (), input)
     (row,) = report.rows
     return f"works ({detail()})" if row.engine == name else f"unavailable: {row.reason}"
 

@@ -10,8 +10,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import dnnl_ops
-from dnnl_ops import plans
 from dnnl_ops.engines import simd
+from dnnl_ops.routing import plans
 from dnnl_ops.versions import torch_is_old
 
 pytest.register_assert_rewrite("support")

@@ -8,7 +8,7 @@ from support.oracle import Call, channels_last, check, engines
 from torch.testing import assert_close
 
 import dnnl_ops
-from dnnl_ops.ops import OPS
+from dnnl_ops.problem.ops import OPS
 
 pytestmark = pytest.mark.usefixtures("recent_torch")
 SHORTCUTS = [name for name, op in OPS.items() if op.shortcut]

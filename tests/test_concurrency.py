@@ -10,7 +10,7 @@ from support.oracle import assert_same, channels_last, engines
 from torch.testing import assert_close
 
 import dnnl_ops
-from dnnl_ops import plans
+from dnnl_ops.routing import plans
 
 POOLS = [EVERYDAY[name][0] for name in ("max_pool2d", "avg_pool2d")]
 

@@ -14,7 +14,8 @@ from support.oracle import Call, assert_same, channels_last, check, engines, par
 from torch.testing import assert_close
 
 import dnnl_ops
-from dnnl_ops import functional, stock
+from dnnl_ops import functional
+from dnnl_ops.engines import stock
 from dnnl_ops.versions import torch_is_old
 
 INF, NAN = math.inf, math.nan

@@ -10,8 +10,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 import dnnl_ops
-from dnnl_ops import geometry, stock
-from dnnl_ops.ops import OPS
+from dnnl_ops.engines import stock
+from dnnl_ops.problem import geometry
+from dnnl_ops.problem.ops import OPS
 
 FORMS = [*OPS, *(f"{name}_with_indices" for name in OPS if "max" in name)]
 EVERY_CHECK = ("test_schema", "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic")

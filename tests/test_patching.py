@@ -17,7 +17,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dnnl_ops
-from dnnl_ops import stock
+from dnnl_ops.engines import stock
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from dnnl_ops import geometry, plans
-from dnnl_ops.ops import OPS
-from dnnl_ops.windows import InvalidCall
+from dnnl_ops.problem import geometry
+from dnnl_ops.problem.ops import OPS
+from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.routing import plans
 
 
 def plan(*args):

@@ -9,14 +9,15 @@ from support.oracle import assert_same, channels_last, engines, parts
 from torch.testing import assert_close
 
 import dnnl_ops
-from dnnl_ops import functional, routing
+from dnnl_ops import functional
 from dnnl_ops.engines import libdnnl, simd
+from dnnl_ops.routing import execute
 
 
 @pytest.fixture
 def fail(monkeypatch, fresh_plans):
     """fail(*directions) makes the SIMD kernels raise, after they have spoilt their output."""
-    routing._log_once.cache_clear()
+    execute._log_once.cache_clear()
     prepare = simd.prepare
 
     def start(*directions, error=RuntimeError):

@@ -8,7 +8,8 @@ import torch
 from support.oracle import assert_same
 
 import dnnl_ops
-from dnnl_ops import functional, settings
+from dnnl_ops import functional
+from dnnl_ops.routing import settings
 
 
 def engine_used():

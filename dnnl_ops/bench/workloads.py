@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from dnnl_ops.bench import BenchError
-from dnnl_ops.ops import OPS
+from dnnl_ops.problem.ops import OPS
 
 BUILT_IN = Path(__file__).with_name("workloads.json")
 MAX_FILE_BYTES = 2**20

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.fx import Graph
 
 import dnnl_ops.library  # noqa: F401  (registers the ops)
-from dnnl_ops import geometry
-from dnnl_ops.ops import ADAPTIVE_AVG, OPS, Op
 from dnnl_ops.passes.nodes import known_equal
+from dnnl_ops.problem import geometry
+from dnnl_ops.problem.ops import ADAPTIVE_AVG, OPS, Op
 
 Table = dict[Any, Callable[..., Any]]
 

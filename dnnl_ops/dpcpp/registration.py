@@ -8,9 +8,9 @@ from typing import NoReturn
 
 import torch
 
-from dnnl_ops import aten
 from dnnl_ops.compile.device import install as install_compiler_support
 from dnnl_ops.dpcpp import NAME, cache, module, sharing
+from dnnl_ops.entrances import aten
 from dnnl_ops.torch_private import device as private
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

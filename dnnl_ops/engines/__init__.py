@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import torch
 
-from dnnl_ops.geometry import Geometry
+from dnnl_ops.problem.geometry import Geometry
 
 
 class Declined(Exception):

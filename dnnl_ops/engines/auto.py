@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from dnnl_ops.engines import Indices, Task, onednn, simd
-from dnnl_ops.ops import MAX, REFLECTION
+from dnnl_ops.problem.ops import MAX, REFLECTION
 
 _K = 1024
 

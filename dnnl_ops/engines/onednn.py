@@ -10,8 +10,8 @@ import torch
 
 from dnnl_ops.engines import Declined, Indices, Kernel, Task, libdnnl, threads
 from dnnl_ops.engines.libdnnl import DIFF_DST, DIFF_SRC, DST, SRC, WORKSPACE, Pooling, Primitive
-from dnnl_ops.geometry import dense_strides
-from dnnl_ops.windows import INT32_LIMIT, Axis
+from dnnl_ops.problem.geometry import dense_strides
+from dnnl_ops.problem.windows import INT32_LIMIT, Axis
 
 NAME = "onednn"
 WRITES_OWN_INDICES = False

@@ -6,11 +6,12 @@ from math import prod
 
 import torch
 
-from dnnl_ops import geometry, settings
 from dnnl_ops.engines import Declined, Indices, Kernel, Task, threads
 from dnnl_ops.installation import native_directory
-from dnnl_ops.ops import OPS
-from dnnl_ops.windows import INT32_LIMIT, Axis
+from dnnl_ops.problem import geometry
+from dnnl_ops.problem.ops import OPS
+from dnnl_ops.problem.windows import INT32_LIMIT, Axis
+from dnnl_ops.routing import settings
 
 NAME = "simd"
 WRITES_OWN_INDICES = True

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import dnnl_ops
-from dnnl_ops import routing
-from dnnl_ops.ops import OPS
+from dnnl_ops.problem.ops import OPS
+from dnnl_ops.routing import execute
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -168,7 +168,7 @@ def test_follows_the_switch_and_falls_back_without_recompiling(monkeypatch):
         dnnl_ops.disable_auto_dnnl()
         assert engines_used() == ["stock"] * 2
         dnnl_ops.enable_auto_dnnl()
-        monkeypatch.setattr(routing, "_launch", fail)
+        monkeypatch.setattr(execute, "_launch", fail)
         with dnnl_ops.options(strict=False):
             assert engines_used() == ["stock"] * 2
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 
 import dnnl_ops
-from dnnl_ops import stock
+from dnnl_ops.engines import stock
 
 
 @dataclass

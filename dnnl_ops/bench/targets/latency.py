@@ -9,7 +9,7 @@ from dnnl_ops.bench.pooling import OURS
 from dnnl_ops.bench.results import Findings, Goal, allowed_excess, groups
 from dnnl_ops.bench.timing import THOROUGH
 from dnnl_ops.bench.workloads import POOLS, Workload
-from dnnl_ops.ops import OPS
+from dnnl_ops.problem.ops import OPS
 
 NEW_SHAPES = 7
 

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from dnnl_ops import functional, stock
+from dnnl_ops import functional
 from dnnl_ops.compile.inference.folding import fold_other_convolution, fuse_convolution
 from dnnl_ops.compile.inference.graph import Graph, call_module, is_in_place, op_name, reads_metadata
 from dnnl_ops.compile.inference.layers import as_activation, as_norm
 from dnnl_ops.compile.inference.layout import binary_swapped, restore, still_finite
-from dnnl_ops.ops import OPS
+from dnnl_ops.engines import stock
+from dnnl_ops.problem.ops import OPS
 
 _OURS = {*stock.FUNCTIONS, "local_response_norm", "lp_pool1d", "lp_pool2d", "lp_pool3d"}
 # Each takes either layout, answers contiguous input in kind, and makes no NaN from finite numbers.

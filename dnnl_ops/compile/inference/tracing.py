@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode, is_tensor_method_or_property
 from dnnl_ops.compile.inference.graph import Graph, call_module
 from dnnl_ops.compile.inference.proxy import Proxy
 from dnnl_ops.compile.inference.state import State
-from dnnl_ops.stock import inside
+from dnnl_ops.engines.stock import inside
 from dnnl_ops.torch_private.modules import hooks, intercept_calls
 
 _METADATA = {"__get__", "__len__", "data_ptr", "dim", "is_inference", "is_floating_point", "numel", "size"}

@@ -8,16 +8,17 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function_unary
 
-from dnnl_ops import aten, routing
-from dnnl_ops.autograd import APPLY
-from dnnl_ops.ops import MAX, Op
-from dnnl_ops.plans import known_plan, plan_for
-from dnnl_ops.report import open_reports
-from dnnl_ops.settings import current
-from dnnl_ops.stock import inside
+from dnnl_ops.engines.stock import inside
+from dnnl_ops.entrances import aten
+from dnnl_ops.entrances.autograd import APPLY
+from dnnl_ops.problem.ops import MAX, Op
+from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.routing import execute
+from dnnl_ops.routing.plans import known_plan, plan_for
+from dnnl_ops.routing.report import open_reports
+from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private.eager import has_only_a_default_device, obstacle, uncompiled, unobserved
 from dnnl_ops.torch_private.shortcuts import is_tracing
-from dnnl_ops.windows import InvalidCall
 
 
 @uncompiled
@@ -54,10 +55,10 @@ def pool(
             return stock(*stock_args)  # The device's own autocast and pooling kernels take it from here.
         if torch.is_autocast_enabled("cpu"):
             return pool(op, input.float(), args, indices, stock, stock_args)
-    choice = routing.choose(plan)
+    choice = execute.choose(plan)
     if plan.training and choice.routes:
         return APPLY[op.family](input, plan, choice)
-    return routing.run(plan, choice, stock, stock_args, input)
+    return execute.run(plan, choice, stock, stock_args, input)
 
 
 def hand_over(op: Op, input: Any, reason: str, stock: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -66,6 +67,6 @@ def hand_over(op: Op, input: Any, reason: str, stock: Callable[..., Any], args: 
     try:
         if aten.covers(input):
             return stock(*args)
-        return routing.refuse(op, "forward", input, reason, stock, args)
+        return execute.refuse(op, "forward", input, reason, stock, args)
     finally:
         inside.eager = False

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dnnl_ops import geometry
 from dnnl_ops.engines import Declined, Indices, Kernel, Task, auto, onednn, simd
-from dnnl_ops.geometry import dense_strides, same_layout
-from dnnl_ops.ops import Op
-from dnnl_ops.windows import InvalidCall
+from dnnl_ops.problem import geometry
+from dnnl_ops.problem.geometry import dense_strides, same_layout
+from dnnl_ops.problem.ops import Op
+from dnnl_ops.problem.windows import InvalidCall
 
 CAPACITY = 2048
 _INDEX_DTYPES = {Indices.OWN: torch.int32, Indices.STOCK: torch.int64}

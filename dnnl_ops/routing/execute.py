@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops import report, settings
 from dnnl_ops.engines import Declined
-from dnnl_ops.geometry import same_layout
-from dnnl_ops.ops import Op
-from dnnl_ops.plans import Choice, Plan, Route
-from dnnl_ops.report import open_reports
-from dnnl_ops.settings import current
-from dnnl_ops.stock import inside
+from dnnl_ops.engines.stock import inside
+from dnnl_ops.problem.geometry import same_layout
+from dnnl_ops.problem.ops import Op
+from dnnl_ops.routing import report, settings
+from dnnl_ops.routing.plans import Choice, Plan, Route
+from dnnl_ops.routing.report import open_reports
+from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private.eager import unobserved
 from dnnl_ops.torch_private.shortcuts import empty_on_cpu
 

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from dnnl_ops import geometry, routing, stock
-from dnnl_ops.ops import Op
-from dnnl_ops.plans import plan_for
+from dnnl_ops.engines import stock
+from dnnl_ops.problem import geometry
+from dnnl_ops.problem.ops import Op
+from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.routing import execute
+from dnnl_ops.routing.plans import plan_for
 from dnnl_ops.torch_private.eager import obstacle
-from dnnl_ops.windows import InvalidCall
 
 
 def _span(tensor: Tensor, shape: Sequence[int], strides: Sequence[int]) -> range:
@@ -71,20 +73,20 @@ def pool_into(
     try:
         checked = geometry.check(op, input.shape, input.stride(), args, indexed)
     except InvalidCall as error:
-        routing.quietly(stock.forward, stock_args)  # for stock's own error
+        execute.quietly(stock.forward, stock_args)  # for stock's own error
         raise RuntimeError(f"{op.name}: {error}") from None
     prepare(out, input.dtype, input, checked)
     if indices is not None:
         prepare(indices, torch.int64, input, checked)
 
     if reason := obstacle(input):
-        result = routing.refuse(op, "forward", input, reason, stock.forward, stock_args)
+        result = execute.refuse(op, "forward", input, reason, stock.forward, stock_args)
     else:
         plan = plan_for(op, input, args, indexed, False)
         direct = not obstacle(out) and not plan.final_strides and out.stride() == plan.target_strides
         direct = direct and (torch.is_inference_mode_enabled() or not out.is_inference())
-        choice = routing.choose(plan)
-        result = routing.run(plan, choice, stock.forward, stock_args, input, target=out if direct else None)
+        choice = execute.choose(plan)
+        result = execute.run(plan, choice, stock.forward, stock_args, input, target=out if direct else None)
     if indices is not None:
         result, found = result
         indices.copy_(found)
@@ -109,4 +111,4 @@ def pool_out(
         else:
             pool_into(op, input, args, out)
             return out
-    return routing.refuse(op, "forward", input, reason, by_stock, (input, *args))
+    return execute.refuse(op, "forward", input, reason, by_stock, (input, *args))

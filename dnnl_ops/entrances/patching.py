@@ -6,8 +6,11 @@ from types import FunctionType
 
 import torch.nn.functional
 
-from dnnl_ops import aten, functional, settings, stock
-from dnnl_ops.standin import StandIn
+from dnnl_ops import functional
+from dnnl_ops.engines import stock
+from dnnl_ops.entrances import aten
+from dnnl_ops.entrances.standin import StandIn
+from dnnl_ops.routing import settings
 from dnnl_ops.versions import require_torch
 
 _STAND_INS = {
@@ -19,7 +22,7 @@ def _patch_functional(on: bool) -> None:
     for name, original in stock.FUNCTIONS.items():
         setattr(torch.nn.functional, name, _STAND_INS[name] if on else original)
         if isinstance(original, FunctionType):  # A model that kept the original must still pickle.
-            original.__module__ = stock.__name__ if on else torch.nn.functional.__name__
+            original.__module__ = "dnnl_ops.stock" if on else torch.nn.functional.__name__
 
 
 def _patch_aten(on: bool) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops import routing
-from dnnl_ops.ops import OPS, Op
-from dnnl_ops.plans import backward_plan_for, plan_for
-from dnnl_ops.stock import inside
+from dnnl_ops.engines.stock import inside
+from dnnl_ops.problem.ops import OPS, Op
+from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.routing import execute
+from dnnl_ops.routing.plans import backward_plan_for, plan_for
 from dnnl_ops.torch_private.eager import is_intercepted, storage_obstacle, uncompiled, unobserved
 from dnnl_ops.torch_private.library import redispatch_to_backend, withdraw
-from dnnl_ops.windows import InvalidCall
 
 Kernel = Callable[..., Any]
 _libraries: dict[str, torch.library.Library] = {}
@@ -34,8 +34,8 @@ def forward(
     except InvalidCall as error:
         reason = str(error)
     else:
-        return routing.run(plan, routing.choose(plan), stock, stock_args, input)
-    return routing.refuse(op, "forward", input, reason, routing.quietly, (stock, stock_args))
+        return execute.run(plan, execute.choose(plan), stock, stock_args, input)
+    return execute.refuse(op, "forward", input, reason, execute.quietly, (stock, stock_args))
 
 
 def backward(
@@ -55,8 +55,8 @@ def backward(
     except InvalidCall as error:
         reason = str(error)
     else:
-        return routing.run(plan, routing.choose(plan), stock, stock_args, grad, indices, input)
-    return routing.refuse(op, "backward", input, reason, routing.quietly, (stock, stock_args))
+        return execute.run(plan, execute.choose(plan), stock, stock_args, grad, indices, input)
+    return execute.refuse(op, "backward", input, reason, execute.quietly, (stock, stock_args))
 
 
 def _forward_kernel(op: Op, original: Kernel) -> Kernel:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from dnnl_ops import windows
+from dnnl_ops.problem import windows
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dnnl_ops.ops import ADAPTIVE_AVG, MAX, Op
-from dnnl_ops.windows import Windows, require
+from dnnl_ops.problem.ops import ADAPTIVE_AVG, MAX, Op
+from dnnl_ops.problem.windows import Windows, require
 
 Sizes = tuple[int, ...]
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from dnnl_ops import stock
-from dnnl_ops.eager import pool
-from dnnl_ops.ops import ADAPTIVE_AVG, ADAPTIVE_MAX, AVG, MAX, OPS, REFLECTION, Op
-from dnnl_ops.out import pool_out
+from dnnl_ops.engines import stock
+from dnnl_ops.entrances.eager import pool
+from dnnl_ops.entrances.out import pool_out
+from dnnl_ops.problem.ops import ADAPTIVE_AVG, ADAPTIVE_MAX, AVG, MAX, OPS, REFLECTION, Op
 from dnnl_ops.torch_private.script import script_as
 
 Function = Callable[..., Any]

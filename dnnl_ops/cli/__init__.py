@@ -17,8 +17,8 @@ def info() -> None:
 
 def application() -> typer.Typer:
     from dnnl_ops.bench.command import bench
+    from dnnl_ops.cli.run import run
     from dnnl_ops.dpcpp.build import build_command
-    from dnnl_ops.run import run
 
     app = typer.Typer(
         help="Fast CPU pooling for PyTorch, with stock's answers.",
@@ -37,7 +37,7 @@ def application() -> typer.Typer:
 
 def main() -> None:
     try:
-        import dnnl_ops.settings  # noqa: F401 (it checks the environment variables)
+        import dnnl_ops.routing.settings  # noqa: F401 (it checks the environment variables)
     except ValueError as error:
         sys.exit(f"dnnl-ops: {error}")
     application()(prog_name="dnnl-ops")

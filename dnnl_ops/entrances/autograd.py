@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from dnnl_ops import routing, stock
-from dnnl_ops.engines import Indices
-from dnnl_ops.geometry import Geometry
-from dnnl_ops.ops import ADAPTIVE_AVG, ADAPTIVE_MAX, AVG, MAX, REFLECTION
-from dnnl_ops.plans import Choice, Plan, plan_for
+from dnnl_ops.engines import Indices, stock
+from dnnl_ops.problem.geometry import Geometry
+from dnnl_ops.problem.ops import ADAPTIVE_AVG, ADAPTIVE_MAX, AVG, MAX, REFLECTION
+from dnnl_ops.routing import execute
+from dnnl_ops.routing.plans import Choice, Plan, plan_for
 from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked, uncompiled
 from dnnl_ops.torch_private.shortcuts import bare_apply
 
@@ -30,7 +30,7 @@ def _as_stock_saves(plan: Plan, input: Tensor, indices: Tensor | None) -> tuple[
     op = geometry.op
     if plan.task.indices:
         if indices is None:
-            indices = routing.quietly(stock.forward, (op, input, geometry.windows.args, True))[1]
+            indices = execute.quietly(stock.forward, (op, input, geometry.windows.args, True))[1]
         indices = indices.long()
     if op.rank == op.aten_rank:
         return input, indices
@@ -40,7 +40,7 @@ def _as_stock_saves(plan: Plan, input: Tensor, indices: Tensor | None) -> tuple[
 
 def _backward(plan: Plan, grad: Tensor, input: Tensor | None, indices: Tensor | None) -> Tensor:
     args = plan.task.geometry, grad, input, indices
-    return routing.run(plan, routing.choose(plan), stock.backward, args, grad, indices, input)
+    return execute.run(plan, execute.choose(plan), stock.backward, args, grad, indices, input)
 
 
 class _PoolingFunction(Function):
@@ -48,7 +48,7 @@ class _PoolingFunction(Function):
 
     @staticmethod
     def forward(ctx: Any, input: Tensor, plan: Plan, choice: Choice) -> Any:
-        result = routing.run(plan, choice, _stock_forward, (plan, input), input)
+        result = execute.run(plan, choice, _stock_forward, (plan, input), input)
         output, indices = result if type(result) is tuple else (result, None)
         ctx.plan, task = plan, plan.task
         if task.geometry.is_mean:
@@ -75,7 +75,7 @@ class _PoolingFunction(Function):
         plan = plan.backward(indices)
         if reason := obstacle(grad):
             args = plan.task.geometry, grad, input, indices
-            return routing.run(plan, Choice((), reason), stock.backward, args, grad), None, None
+            return execute.run(plan, Choice((), reason), stock.backward, args, grad), None, None
         if torch.is_grad_enabled():
             return _BackwardFunction.apply(grad, input, indices, plan), None, None
         return _backward(plan, grad, input, indices), None, None
@@ -107,7 +107,7 @@ def _transpose_backward(geometry: Geometry, outer: Tensor, input: Tensor, indice
     if obstacle(outer):
         return stock.forward(op, outer, args, False)
     plan = plan_for(op, outer, args, False, True)
-    return APPLY[op.family](outer, plan, routing.choose(plan))
+    return APPLY[op.family](outer, plan, execute.choose(plan))
 
 
 def pick(values: Tensor, indices: Tensor, rank: int) -> Tensor:

@@ -1,0 +1,1 @@
+"""What a call asks for: the table of ops, and each family's arguments and geometry."""

@@ -1,0 +1,1 @@
+"""The choice of an engine, its cache, the fallback, the options and the report."""
