@@ -87,11 +87,42 @@ def test_a_bad_command_names_its_cause(run, arguments, cause):
     assert code != 0 and out == "" and cause in err and "Traceback" not in err
 
 
-def test_the_users_own_start_up_hook_still_runs(run, tmp_path):
+@pytest.mark.parametrize("own_hook", [None, "print('hook'); mine = 1", "import absent"])
+def test_the_program_finds_the_modules_that_python_gives_it(run, tmp_path, own_hook):
+    (tmp_path / "app").mkdir()
     (tmp_path / "site").mkdir()
-    (tmp_path / "site" / "sitecustomize.py").write_text("print('hook')")
-    code, out, err = run("print('program')", "--report", "program.py", PYTHONPATH=str(tmp_path / "site"))
-    assert (code, out.split()[-2:]) == (0, ["hook", "program"]) and "0 of 0" in err
+    if own_hook:
+        (tmp_path / "site" / "sitecustomize.py").write_text(own_hook)
+    for name in ("json", "enum", "typing", "contextlib"):
+        (tmp_path / "app" / f"{name}.py").write_text("mine = 1")
+    source = """
+        import sys
+        print(sorted(sys.modules.keys() - sys.builtin_module_names), sys.path)
+        for name in ("json", "enum", "typing", "contextlib", "sitecustomize"):
+            try:
+                print(name, hasattr(__import__(name), "mine"))
+            except ImportError as error:
+                print(error)
+    """
+    (tmp_path / "app" / "main.py").write_text(textwrap.dedent(source))
+    path = {"PYTHONPATH": str(tmp_path / "site")}
+    plain = subprocess.run(
+        [sys.executable, "app/main.py"], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
+    )
+    code, out, err = run("", "--report", "app/main.py", **path)
+    assert code == 0 and "json True" in out
+    assert out.endswith(plain.stdout) and plain.stderr in err  # The launcher's own start may print first.
+
+
+def test_a_child_is_patched_unless_it_ignores_the_environment(run):
+    source = """
+        import subprocess, sys
+
+        waiting = "import sys; print(any(type(finder).__name__ == 'Hook' for finder in sys.meta_path))"
+        for flag in ("-u", "-s", "-E", "-I", "-S"):
+            subprocess.run([sys.executable, flag, "-c", waiting], check=True)
+    """
+    assert run(source, "program.py") == (0, "True\nTrue\nFalse\nFalse\nFalse\n", "")
 
 
 def test_the_report_ends_a_failing_run_and_torch_sees_the_programs_environment(run):

@@ -3,7 +3,7 @@
 Python itself runs the program, so its arguments, `__main__`, tracebacks, exit code and signals are its own.
 """
 
-import json
+import marshal
 import os
 import sys
 from enum import Enum
@@ -39,7 +39,7 @@ def run(
         context.fail(f"No such option: {program}")
     request = {"prefix": sys.prefix, "pid": os.getpid(), "dpcpp": device is Device.dpcpp, "report": report}
     environment = os.environ | {
-        "_DNNL_OPS_RUN": json.dumps(request),
+        "_DNNL_OPS_RUN": marshal.dumps(request).hex(),  # The hook must not import json.
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH")))),
     }
     unbuffered = ["-u"] if getattr(sys.stdout, "write_through", False) else []  # as torchrun starts us

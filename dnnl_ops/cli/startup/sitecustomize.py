@@ -2,37 +2,43 @@
 
 It waits for the program to import torch, since programs set OMP_NUM_THREADS and the like before they do.
 The program's child processes inherit the hook, so workers are patched too.
+
+Until torch is loaded, it may import only what is built into Python or loaded by `site`. The program's folder
+is not on `sys.path` yet, so any other module would take the place of the program's own of that name.
 """
 
 import atexit
-import json
+import marshal
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import module_from_spec
-from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
 
 
 class Hook:
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: "dict[str, Any]") -> None:
         self.request = request
         self.pid = os.getpid()
         self.recording: Any = None
         self.report: Any = None
 
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None", target: object = None
+    ) -> "ModuleSpec | None":
         # dnnl_ops too: were one of its modules the first to import torch, we would find it half loaded.
         if name not in ("torch", "dnnl_ops"):
             return None
-        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, specs), None)
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
-            def execute_then_start(module: ModuleType) -> None:
+            def execute_then_start(module: "ModuleType") -> None:
                 execute(module)
                 if self in sys.meta_path:
                     sys.meta_path.remove(self)
@@ -42,6 +48,8 @@ class Hook:
         return spec
 
     def start(self) -> None:
+        from contextlib import suppress
+
         import dnnl_ops
 
         dnnl_ops.patch()
@@ -65,27 +73,32 @@ class Hook:
         accelerated = sum(row.calls for row in rows if row.engine != "stock")
         where = f" in child process {self.pid}" if is_child else ""
         summary = f"dnnl-ops: {accelerated} of {calls} pooling and padding calls{where} were accelerated.\n"
-        with suppress(OSError, ValueError):  # Its reader may have gone, or the program closed it.
+        try:  # noqa: SIM105 (the program may have a contextlib of its own)
             sys.stdout.flush()
+        except (OSError, ValueError):  # Its reader may have gone, or the program closed it.
+            pass
         sys.stderr.write(f"\n{self.report}\n{summary}" if rows else summary)
 
 
-def run_the_hook_that_this_one_hides() -> None:
-    spec = PathFinder.find_spec("sitecustomize")
-    if spec and spec.loader:
-        spec.loader.exec_module(module_from_spec(spec))
-
-
 def install() -> None:
-    sys.path.remove(os.path.dirname(__file__))
-    request = json.loads(os.environ.get("_DNNL_OPS_RUN", "{}"))
+    encoded = os.environ.get("_DNNL_OPS_RUN")
+    request = marshal.loads(bytes.fromhex(encoded)) if encoded else {}
     if request.get("prefix") == sys.prefix:  # A child may be another Python, without dnnl-ops.
         hook = Hook(request)
         sys.meta_path.insert(0, hook)
         if request["report"]:
             atexit.register(hook.print_report)
-    run_the_hook_that_this_one_hides()
+
+
+def give_way() -> None:
+    """Leave the name to the user's own hook. If there is none, `site` expects the ImportError."""
+    here = os.path.dirname(__file__)
+    sys.path.remove(here)
+    sys.path_importer_cache.pop(here, None)
+    del sys.modules["sitecustomize"]
+    __import__("sitecustomize")
 
 
 if __name__ == "sitecustomize":
     install()
+    give_way()
