@@ -34,6 +34,7 @@ class Contestant:
     """Whether it runs on threads other than torch's, which compete with those while either spin."""
     finish: Callable[[Any], Any] = lambda result: result
     """Turns the step's result into stock's form for the check. Not timed."""
+    clock: Callable[[], float] = time.perf_counter
 
     def result(self) -> Any:
         with self.context():
@@ -47,10 +48,10 @@ class Contestant:
         with self.context():
             for _ in repeat(None, warm_up):
                 step()
-            start = time.perf_counter()
+            start = self.clock()
             for _ in repeat(None, calls):
                 step()
-            seconds = time.perf_counter() - start
+            seconds = self.clock() - start
         if self.own_threads:
             wait_for_idle_threads()
         return seconds / calls

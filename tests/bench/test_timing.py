@@ -7,12 +7,16 @@ from dnnl_ops.bench import timing
 from dnnl_ops.bench.timing import Contestant, Effort, Timing, race
 
 
+class Clock(list):
+    """Moves only when a contestant says so, and keeps the order of those who did."""
+
+    def __call__(self):
+        return sum(seconds for _, seconds in self)
+
+
 @pytest.fixture
-def clock(monkeypatch):
-    """A clock that moves only when a contestant says so, and the order of those who did."""
-    log = []
-    monkeypatch.setattr(timing.time, "perf_counter", lambda: sum(seconds for _, seconds in log))
-    return log
+def clock():
+    return Clock()
 
 
 def test_contestants_take_turns_and_their_context_is_not_timed(clock):
@@ -22,8 +26,8 @@ def test_contestants_take_turns_and_their_context_is_not_timed(clock):
         yield
 
     contestants = {
-        "a": Contestant(lambda: clock.append(("a", 1e-6))),
-        "b": Contestant(lambda: clock.append(("b", 4e-6)), slow_context),
+        "a": Contestant(lambda: clock.append(("a", 1e-6)), clock=clock),
+        "b": Contestant(lambda: clock.append(("b", 4e-6)), slow_context, clock=clock),
     }
     timings = race(contestants, Effort(rounds=6, seconds=1))
     assert timings["a"].samples == pytest.approx([1e-6] * 6)
@@ -32,7 +36,7 @@ def test_contestants_take_turns_and_their_context_is_not_timed(clock):
 
 
 def test_a_slow_contestant_runs_the_fewest_rounds(clock):
-    timings = race({"slow": Contestant(lambda: clock.append(("slow", 2)))}, Effort(rounds=9, seconds=1))
+    timings = race({"slow": Contestant(lambda: clock.append(("slow", 2)), clock=clock)}, Effort(rounds=9, seconds=1))
     assert timings["slow"].samples == [2] * timing.MIN_ROUNDS
 
 
