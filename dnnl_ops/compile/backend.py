@@ -8,7 +8,7 @@ from typing import Any
 from torch.fx import Graph, GraphModule
 
 import dnnl_ops
-from dnnl_ops.compile import device, lowering
+from dnnl_ops.compile import device, layouts, lowering
 from dnnl_ops.compile.thin_pools import inline_thin_pools
 from dnnl_ops.passes import run_to_fixed_point
 from dnnl_ops.torch_private import compile as inductor
@@ -19,8 +19,10 @@ def dnnl(
     module: GraphModule, inputs: list[Any], *, mode: str | None = None, options: dict[str, Any] | None = None
 ) -> Any:
     require_torch('the "dnnl" backend')
-    settings = inductor.with_pass(inductor.settings_for(mode, options), _rewrite, _source_hash())
-    table = lowering.with_our_pooling(inductor.decompositions())
+    layouts.keep_eager_layouts(module)
+    settings = inductor.with_pass(inductor.settings_for(mode, options), _rewrite, _version())
+    settings = inductor.with_cacheable(settings, layouts.RULES.values(), _version())
+    table = inductor.Decompositions(lowering.with_our_pooling)
     around = device.generate_for_cpu if device.uses_dpcpp(module) else None
     return inductor.compile_graph(module, inputs, settings, table, around)
 
@@ -31,10 +33,14 @@ def _rewrite(graph: Graph) -> None:
     run_to_fixed_point(graph)
 
 
-@cache
-def _source_hash() -> bytes:
+def _version() -> str:
     """Inductor's caches outlive an upgrade, and what they hold depends on our passes and our shape rules."""
+    return f"{dnnl_ops.__version__}+{_source_hash()}"
+
+
+@cache
+def _source_hash() -> str:
     digest = sha256()
     for path in sorted(Path(dnnl_ops.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
-    return digest.digest()
+    return digest.hexdigest()

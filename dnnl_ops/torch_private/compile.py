@@ -1,13 +1,15 @@
 """Inductor has no public way to be extended. Importing this module does not load it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.fx import Graph, GraphModule
 
 # Takes a traced graph, its example inputs and Inductor's settings for it; returns a function.
 Compiler = Callable[[GraphModule, list[Any], dict[str, Any]], Any]
+Table = dict[Any, Callable[..., Any]]
 
 
 def settings_for(mode: str | None, options: dict[str, Any] | None) -> dict[str, Any]:
@@ -15,14 +17,38 @@ def settings_for(mode: str | None, options: dict[str, Any] | None) -> dict[str, 
     return torch._TorchCompileInductorWrapper(mode, options, None).config
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """A copy of the table by which Inductor takes ops apart while it traces."""
-    from torch._inductor.decomposition import select_decomp_table
+class Decompositions(Table):
+    """Inductor's table for taking ops apart while it traces, changed by the module-level function `extend`.
 
-    return dict(select_decomp_table())
+    Inductor pickles the table into each cache key, and caches nothing if it cannot, as with its own entries.
+    So this one pickles as its recipe.
+    """
+
+    def __init__(self, extend: Callable[[Table], Table]) -> None:
+        from torch._inductor.decomposition import select_decomp_table
+
+        super().__init__(extend(dict(select_decomp_table())))
+        self.extend = extend
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Decompositions, (self.extend,)
 
 
-def with_pass(settings: dict[str, Any], rewrite: Callable[[Graph], None], cache_key: bytes) -> dict[str, Any]:
+def memory_format_of(tensor: torch.Tensor) -> torch.memory_format:
+    """What aten's kernels call `suggest_memory_format`, which Python has only here."""
+    return suggest_memory_format(tensor)
+
+
+def with_cacheable(settings: dict[str, Any], functions: Iterable[Any], version: str) -> dict[str, Any]:
+    """The settings, with leave to cache graphs that call these functions, and not only torch's."""
+    from torch._inductor import config
+
+    name = "unsafe_marked_cacheable_functions"
+    ours = {f"{function.__module__}.{function.__name__}": version for function in functions}
+    return settings | {name: settings.get(name, getattr(config, name)) | ours}
+
+
+def with_pass(settings: dict[str, Any], rewrite: Callable[[Graph], None], cache_key: str) -> dict[str, Any]:
     """The settings, with a pass on the forward-and-backward graph, ahead of the user's own.
 
     It runs after Inductor's patterns, which look for attention in permutes that it might cancel.
@@ -34,7 +60,7 @@ def with_pass(settings: dict[str, Any], rewrite: Callable[[Graph], None], cache_
         def __call__(self, graph: Graph) -> None:
             rewrite(graph)
 
-        def uuid(self) -> bytes:
+        def uuid(self) -> str:
             return cache_key
 
         def __deepcopy__(self, memo: Any) -> "Pass":
@@ -49,7 +75,7 @@ def compile_graph(
     module: GraphModule,
     inputs: list[Any],
     settings: dict[str, Any],
-    table: dict[Any, Callable[..., Any]] | None = None,
+    table: Decompositions | None = None,
     around: Callable[..., Any] | None = None,
 ) -> Any:
     """Inductor, with settings for this graph alone. The public `inductor.compile` takes nothing else.

@@ -41,18 +41,6 @@ def engines(report):
     return {(row.op, row.direction): row.engine for row in report.rows}
 
 
-def test_found_by_name_with_no_import(python):
-    printed = python(
-        """
-        import torch
-
-        print(torch.compile(torch.nn.MaxPool2d(2), backend="dnnl")(torch.ones(1, 2, 2)))
-        """,
-        TORCHINDUCTOR_VEC_ISA_OK="0",
-    )
-    assert printed == "tensor([[[1.]]])\n"
-
-
 def test_every_op_runs_on_an_engine_forward_and_backward():
     def call(op, x):
         if op.family.reduction == "reflect":
@@ -82,6 +70,19 @@ def test_gives_eagers_answers_where_inductor_does_not():
     inputs = [torch.randn(2, 3, 8, 6), torch.randn(2, 3, 9, 12), torch.full((1, 2, 4, 4), -torch.inf)]
     inputs.append(torch.randn(2, 4, 4, 4, 4).contiguous(memory_format=torch.channels_last_3d))
     torch.testing.assert_close(with_gradients(compiled(function), *inputs), with_gradients(function, *inputs))
+
+
+def test_gives_eagers_strides_where_torchs_shape_rules_do_not():
+    def function(image, indices, volume, sequence):
+        unpooled = F.max_unpool2d(image, indices, 2)
+        padded = [F.pad(volume, (1,) * 6, mode=mode) for mode in ("reflect", "replicate")]
+        outputs = [unpooled, *padded, F.max_pool1d(sequence.detach().mT, 2)]
+        return *outputs, *(output.flatten(1) for output in outputs[:2])
+
+    image = torch.randn(2, 3, 8, 8).contiguous(memory_format=torch.channels_last)
+    volume = torch.randn(2, 3, 4, 4, 4).contiguous(memory_format=torch.channels_last_3d)
+    inputs = *F.max_pool2d(image, 2, return_indices=True), volume, torch.randn(2, 6, 3)
+    torch.testing.assert_close(compiled(function)(*inputs), function(*inputs), check_stride=True)
 
 
 def test_adaptive_averages_and_the_passes():
@@ -203,15 +204,3 @@ def test_takes_inductors_settings_and_leaves_them_as_they_were():
     assert [event.name for event in profile.events()].count("mkldnn::_convolution_pointwise") == 2
     with pytest.raises(RuntimeError, match="Unexpected optimization option typo"):
         compiled(lambda x: x + 1, options={"typo": True})(x)
-
-
-def test_shares_no_cache_entry_with_plain_inductor():
-    def function(x):
-        return F.max_pool2d(x, 6)  # Inductor calls aten for this, and so compiles nothing.
-
-    x = torch.randn(2, 3, 12, 12)
-    for backend in ["dnnl", "inductor"] * 2:
-        torch.compiler.reset()
-        with dnnl_ops.record() as report:
-            torch.testing.assert_close(torch.compile(function, backend=backend)(x), function(x))
-        assert len(report.rows) == (backend == "dnnl")

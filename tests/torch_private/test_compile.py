@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 import torch
 
@@ -11,10 +13,24 @@ def test_settings_for():
     assert settings["max_autotune"] and settings["freezing"]
 
 
-def test_decompositions_are_a_copy():
+def test_decompositions_are_a_copy_that_pickles():
     kernel = torch.ops.aten.max_pool2d_with_indices.default
-    del inductor.decompositions()[kernel]
-    assert kernel in inductor.decompositions()
+    table = inductor.Decompositions(dict)
+    del table[kernel]
+    assert kernel in pickle.loads(pickle.dumps(table))
+
+
+def test_memory_format_of():
+    crop = torch.empty(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)[..., 1:]
+    assert inductor.memory_format_of(crop) == torch.channels_last
+
+
+def test_cacheable_functions_join_the_users():
+    name = "unsafe_marked_cacheable_functions"
+    settings = inductor.with_cacheable(
+        inductor.settings_for(None, {name: {"theirs": "1"}}), [pickle.dumps], "2"
+    )
+    assert settings[name] == {"theirs": "1", "_pickle.dumps": "2"}
 
 
 def test_a_pass_and_a_wrapper_see_the_aten_graph():
@@ -26,7 +42,7 @@ def test_a_pass_and_a_wrapper_see_the_aten_graph():
         return inductor.takes_a_list(lambda arguments: [2 * result for result in compiled(arguments)])
 
     def backend(module, inputs):
-        settings = inductor.with_pass({}, lambda graph: seen.extend(n.target for n in graph.nodes), b"key")
+        settings = inductor.with_pass({}, lambda graph: seen.extend(n.target for n in graph.nodes), "key")
         return inductor.compile_graph(module, inputs, settings, around=around)
 
     x = torch.randn(16, 16)
