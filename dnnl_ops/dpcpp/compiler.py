@@ -42,15 +42,18 @@ def library_name() -> str:
 
 def compile_runtime(compiler: list[str], output: Path) -> None:
     """As one translation unit, since reading torch's headers is most of the work."""
-    root = Path(torch.__file__).parent
+    from torch.utils import cpp_extension  # Slow to import, and a runtime that is built does not need it.
+
     unit = "".join(f'#include "{path.relative_to(native_directory())}"\n' for path in _sources("*.cpp"))
     command = [
         *compiler,
         *_FLAGS,
         _abi_flag(),
-        *("-I", str(native_directory()), "-isystem", str(root / "include")),
+        f"-I{native_directory()}",
+        *(f"-isystem{folder}" for folder in cpp_extension.include_paths()),
         *("-x", "c++", "-", "-shared", "-o", str(output)),
-        *("-L", str(root / "lib"), "-lc10", "-ltorch_cpu", "-pthread", "-Wl,--no-undefined"),
+        *(f"-L{folder}" for folder in cpp_extension.library_paths()),
+        *("-lc10", "-ltorch_cpu", "-pthread", "-Wl,--no-undefined"),
     ]
     done = subprocess.run(
         command, input=unit, capture_output=True, text=True, errors="replace", cwd=output.parent

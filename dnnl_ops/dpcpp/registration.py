@@ -42,6 +42,7 @@ def _register() -> None:
     torch.set_autocast_dtype(NAME, torch.bfloat16)
     private.keep_cpu_optimizer_defaults(NAME)
     private.save_sparse_tensors_by_their_parts(NAME)
+    private.allow_dlpack(NAME)
     if torch.distributed.is_available():
         torch.distributed.Backend.default_device_backend_map[NAME] = "gloo"
     sharing.install()

@@ -1,21 +1,27 @@
 """What the dpcpp device needs of torch's private API."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from functools import partial, wraps
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import torch
+from torch.utils.dlpack import DLDeviceType
 
 # Each is asked "is there an accelerator?", and would name the plugin's device. torch.accelerator,
 # init_process_group(), DataParallel and the profiler would then treat a CPU program as a GPU program.
-_ACCELERATOR_LOOKUPS = (
+_ACCELERATOR_LOOKUPS: tuple[tuple[Any, ...], ...] = (
     ("torch._C", "_accelerator_getAccelerator"),
     ("torch._C", "_get_accelerator"),
     ("torch.autograd", "_supported_activities"),
     ("torch.nn.parallel.data_parallel", "_get_available_device_type"),
+    # torch.accelerator's memory functions. On a plugin's plain allocator they assert, or crash the process.
+    ("torch._C", "_accelerator_isAllocatorInitialized"),
+    ("torch._C", "_accelerator_emptyHostCache"),
+    ("torch._C", "_accelerator_getMemoryInfo", 0),
 )
 
 
@@ -35,10 +41,37 @@ def register_module(name: str, module: ModuleType) -> None:
 @contextmanager
 def accelerator_unchanged() -> Iterator[None]:
     """After the block, torch's accelerator look-ups still give the answers that they gave before it."""
-    answers = [(home, name, getattr(import_module(home), name)()) for home, name in _ACCELERATOR_LOOKUPS]
+    answers = [
+        (home, name, _answer(getattr(import_module(home), name), *args))
+        for home, name, *args in _ACCELERATOR_LOOKUPS
+    ]
     yield
     for home, name, answer in answers:
-        setattr(import_module(home), name, lambda answer=answer: copy(answer))
+        setattr(import_module(home), name, partial(_repeat, answer))
+
+
+def _answer(lookup: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return lookup(*args)
+    except Exception as error:
+        return error.with_traceback(None)
+
+
+def _repeat(answer: Any, *args: Any) -> Any:
+    if isinstance(answer, Exception):
+        raise copy(answer)
+    return copy(answer)
+
+
+def allow_dlpack(name: str) -> None:
+    """torch exports a plugin's tensors, but looks for their device under a name that no plugin has."""
+    stock = torch.Tensor.__dlpack_device__
+
+    @wraps(stock)
+    def device(self: torch.Tensor) -> tuple[Any, int]:
+        return (DLDeviceType.kDLExtDev, 0) if self.device.type == name else stock(self)
+
+    torch.Tensor.__dlpack_device__ = device  # type: ignore[method-assign]
 
 
 def keep_cpu_optimizer_defaults(name: str) -> None:

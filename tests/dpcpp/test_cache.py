@@ -13,7 +13,7 @@ import pytest
 from dnnl_ops.dpcpp import build, cache, compiler
 
 FAKE_COMPILER = """#!/bin/sh
-echo run >> "$0.log"
+echo "$@" >> "$0.log"
 while [ "$1" != -o ]; do shift; done
 echo half > "$2"
 while [ -e "$0.hold" ]; do sleep 0.05; done
@@ -65,6 +65,14 @@ def test_a_failed_build_shows_the_compilers_words_and_leaves_no_library(monkeypa
     with pytest.raises(RuntimeError, match=r"(?s)did not compile.*error.*no-such-flag"):
         cache.runtime_library()
     assert [path.suffix for path in (tmp_path / "a cache").iterdir()] == [".lock"]
+
+
+def test_the_build_looks_where_torch_says(monkeypatch, tmp_path):
+    """conda-forge keeps torch's headers outside its package, and patches these functions to say so."""
+    monkeypatch.setattr("torch.utils.cpp_extension.include_paths", lambda: ["/prefix/include"])
+    monkeypatch.setattr("torch.utils.cpp_extension.library_paths", lambda: ["/prefix/lib"])
+    cache.runtime_library()
+    assert {"-isystem/prefix/include", "-L/prefix/lib"} <= set((tmp_path / "cxx.log").read_text().split())
 
 
 def test_two_starts_at_once_build_once(tmp_path, builds):

@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import pytest
+import torch
 
 import dnnl_ops
 
@@ -12,6 +15,12 @@ def test_registering_leaves_a_cpu_program_as_it_was(python):
         import os, sys, threading, warnings
         import torch, dnnl_ops
         import torch.distributed as dist
+
+        def outcome(name):
+            try:
+                return getattr(torch.accelerator, name)()
+            except Exception as error:
+                return repr(error)
 
         def program():
             torch.manual_seed(1)
@@ -27,7 +36,9 @@ def test_registering_leaves_a_cpu_program_as_it_was(python):
                 warnings.simplefilter("ignore")
                 batch = next(iter(torch.utils.data.DataLoader(range(4), 2, pin_memory=True)))
             accelerator = torch.accelerator.current_accelerator(), torch.accelerator.is_available()
+            memory = "empty_cache", "empty_host_cache", "memory_allocated", "reset_peak_memory_stats"
             print(
+                list(map(outcome, memory)), "ASSERT" in outcome("get_memory_info"),
                 model.module.weight.grad.tolist(), model.device_ids, report.rows, backend, accelerator,
                 torch.get_device_module().__name__, batch.is_pinned(), torch.profiler.supported_activities(),
             )
@@ -45,6 +56,14 @@ def test_registering_leaves_a_cpu_program_as_it_was(python):
     """)
     before, after, gradient = printed.splitlines()
     assert after == before and gradient == "[1.0, 1.0]"
+
+
+def test_the_docs_list_what_now_means_the_device(dpcpp):
+    page = (Path(__file__).parents[2] / "docs" / "device.md").read_text(encoding="utf-8")
+    for code in ("torch.device(0)", "torch.Stream()", "torch.Event()", "torch.accelerator.current_stream()"):
+        made = eval(code)
+        assert getattr(made, "device", made).type == dpcpp.type and f"`{code}`" in page
+    assert torch.Stream("cpu").device.type == torch.Event("cpu").device.type == "cpu"
 
 
 def test_it_refuses_beside_an_accelerator_or_another_plugin(python):

@@ -27,6 +27,14 @@ def test_the_device_is_not_torchs_accelerator():
     assert torch.nn.DataParallel(torch.nn.ReLU()).device_ids == []
 
 
+def test_dlpack_shares_the_memory(dpcpp):
+    tensor = torch.arange(6.0, device=dpcpp).view(2, 3).T
+    shared = torch.from_dlpack(tensor)
+    assert (shared.device, shared.data_ptr(), shared.stride()) == (dpcpp, tensor.data_ptr(), tensor.stride())
+    assert torch.from_dlpack(tensor, device="cpu").numpy().tolist() == tensor.tolist()
+    assert torch.from_dlpack(tensor.cpu()).is_cpu
+
+
 def test_optimizers_choose_their_kernels_as_on_cpu(dpcpp):
     choose = import_module("torch.optim.optimizer")._default_to_fused_or_foreach
     assert choose([torch.ones(1, device=dpcpp)], False) == choose([torch.ones(1)], False)
