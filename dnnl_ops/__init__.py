@@ -1,10 +1,12 @@
-"""Fast CPU pooling for PyTorch, with stock's answers.
+"""Faster CPU inference, pooling, padding, filters and resampling for PyTorch, with its own answers.
 
 The names below load on first use, so importing the package patches, registers and builds nothing.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from dnnl_ops import forks  # noqa: F401 (a fork may come before our first call, and after torch's)
 
 if TYPE_CHECKING:
     from dnnl_ops import functional, passes

@@ -1,6 +1,7 @@
-"""Pooling and reflection padding with the names and signatures of torch.nn.functional, with no patch."""
+"""Our ops with the names and signatures of torch.nn.functional, with no patch."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from types import FunctionType
 from typing import Any
 
@@ -8,32 +9,37 @@ import torch
 from torch import Tensor
 
 from dnnl_ops.engines import stock
-from dnnl_ops.entrances import wrappers
-from dnnl_ops.entrances.eager import pool
-from dnnl_ops.entrances.out import pool_out
-from dnnl_ops.problem.ops import OPS
+from dnnl_ops.entrances.wrappers import wrap
+from dnnl_ops.problem import padding
+from dnnl_ops.problem.ops import FAMILIES
 from dnnl_ops.torch_private.script import script_as
 
+_SIGNATURES = {name: signature for family in FAMILIES.values() for name, signature in family.items()}
 
-def _reflection_pad(name: str) -> Callable[..., Tensor]:
-    op, original = OPS[name], getattr(torch.ops.aten, name)
 
-    def reflection_pad(input: Tensor, padding: int | Sequence[int], *, out: Tensor | None = None) -> Tensor:
+@cache
+def _ours(name: str) -> Callable[..., Any]:
+    wrapper = wrap(name, _SIGNATURES[name], stock.FUNCTIONS[name])
+    script_as(wrapper, stock.FUNCTIONS[name])
+    return wrapper
+
+
+def _reflection_pad(rank: int) -> Callable[..., Tensor]:
+    op = padding.ReflectionPad.of(rank)
+    in_aten = getattr(torch.ops.aten, op.name)
+
+    def by_stock(input: Tensor, padding: int | Sequence[int], *, out: Tensor | None = None) -> Tensor:
         """Pad by reflection: two sizes an axis, the last axis first. Negative sizes crop."""
-        if isinstance(padding, int):
-            padding = (padding,) * 2 * op.rank
-        if out is None:
-            return pool(op, input, (padding,), False, original, (input, padding))
-        return pool_out(op, input, (padding,), out, original)
+        sizes = (padding,) * 2 * rank if isinstance(padding, int) else padding
+        return in_aten(input, sizes) if out is None else in_aten(input, sizes, out=out)
 
-    reflection_pad.__name__ = reflection_pad.__qualname__ = name
-    return reflection_pad
+    return wrap(op.name, op.signature(), by_stock)
 
 
 def _built_on_ours(name: str) -> Callable[..., Any]:
-    """Stock's own function of this name, made to call this module's pooling and padding."""
+    """Stock's own function of this name, made to call this module's ops."""
     original = getattr(torch.nn.functional, name)
-    names = original.__globals__ | {inner: globals()[inner] for inner in stock.FUNCTIONS}
+    names = original.__globals__ | {inner: _ours(inner) for inner in stock.FUNCTIONS}
     del names["__name__"]  # Else Dynamo would look for these globals in torch's module.
     function = FunctionType(original.__code__, names, name, original.__defaults__)
     function.__module__ = __name__
@@ -41,28 +47,28 @@ def _built_on_ours(name: str) -> Callable[..., Any]:
     return function
 
 
-max_pool1d = wrappers.make("max_pool1d")
-max_pool2d = wrappers.make("max_pool2d")
-max_pool3d = wrappers.make("max_pool3d")
-max_pool1d_with_indices = wrappers.make("max_pool1d_with_indices")
-max_pool2d_with_indices = wrappers.make("max_pool2d_with_indices")
-max_pool3d_with_indices = wrappers.make("max_pool3d_with_indices")
-adaptive_max_pool1d = wrappers.make("adaptive_max_pool1d")
-adaptive_max_pool2d = wrappers.make("adaptive_max_pool2d")
-adaptive_max_pool3d = wrappers.make("adaptive_max_pool3d")
-adaptive_max_pool1d_with_indices = wrappers.make("adaptive_max_pool1d_with_indices")
-adaptive_max_pool2d_with_indices = wrappers.make("adaptive_max_pool2d_with_indices")
-adaptive_max_pool3d_with_indices = wrappers.make("adaptive_max_pool3d_with_indices")
-avg_pool1d = wrappers.make("avg_pool1d")
-avg_pool2d = wrappers.make("avg_pool2d")
-avg_pool3d = wrappers.make("avg_pool3d")
-adaptive_avg_pool1d = wrappers.make("adaptive_avg_pool1d")
-adaptive_avg_pool2d = wrappers.make("adaptive_avg_pool2d")
-adaptive_avg_pool3d = wrappers.make("adaptive_avg_pool3d")
-pad = wrappers.make("pad")
-reflection_pad1d = _reflection_pad("reflection_pad1d")
-reflection_pad2d = _reflection_pad("reflection_pad2d")
-reflection_pad3d = _reflection_pad("reflection_pad3d")
+max_pool1d = _ours("max_pool1d")
+max_pool2d = _ours("max_pool2d")
+max_pool3d = _ours("max_pool3d")
+max_pool1d_with_indices = _ours("max_pool1d_with_indices")
+max_pool2d_with_indices = _ours("max_pool2d_with_indices")
+max_pool3d_with_indices = _ours("max_pool3d_with_indices")
+adaptive_max_pool1d = _ours("adaptive_max_pool1d")
+adaptive_max_pool2d = _ours("adaptive_max_pool2d")
+adaptive_max_pool3d = _ours("adaptive_max_pool3d")
+adaptive_max_pool1d_with_indices = _ours("adaptive_max_pool1d_with_indices")
+adaptive_max_pool2d_with_indices = _ours("adaptive_max_pool2d_with_indices")
+adaptive_max_pool3d_with_indices = _ours("adaptive_max_pool3d_with_indices")
+avg_pool1d = _ours("avg_pool1d")
+avg_pool2d = _ours("avg_pool2d")
+avg_pool3d = _ours("avg_pool3d")
+adaptive_avg_pool1d = _ours("adaptive_avg_pool1d")
+adaptive_avg_pool2d = _ours("adaptive_avg_pool2d")
+adaptive_avg_pool3d = _ours("adaptive_avg_pool3d")
+pad = _ours("pad")
+reflection_pad1d = _reflection_pad(1)
+reflection_pad2d = _reflection_pad(2)
+reflection_pad3d = _reflection_pad(3)
 lp_pool1d = _built_on_ours("lp_pool1d")
 lp_pool2d = _built_on_ours("lp_pool2d")
 lp_pool3d = _built_on_ours("lp_pool3d")

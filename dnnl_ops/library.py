@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops.engines import stock
 from dnnl_ops.entrances import aten, out
 from dnnl_ops.entrances.autograd import pick
-from dnnl_ops.problem import geometry
-from dnnl_ops.problem.ops import OPS, Op
-from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.problem.arguments import InvalidCall
+from dnnl_ops.problem.geometry import Geometry
+from dnnl_ops.problem.op import Op
+from dnnl_ops.problem.ops import OPS
 from dnnl_ops.torch_private.eager import uncompiled
 
 _library = torch.library.Library("dnnl_ops", "DEF")
@@ -19,20 +19,25 @@ _library = torch.library.Library("dnnl_ops", "DEF")
 _TAGS = (torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag)
 
 
-def _define(name: str, signature: str, kernel: Any, fake: Any) -> None:
-    _library.define(name + signature, tags=_TAGS)
-    for key in ("CPU", "PrivateUse1"):
-        _library.impl(name, uncompiled(kernel), key)
-    torch.library.register_fake(f"dnnl_ops::{name}", fake, lib=_library)
+def _define(*overloads: tuple[str, str, Any, Any]) -> None:
+    """An op's overloads, each with its name, signature, kernel and fake kernel."""
+    # All before any is looked up. Else torch frees its first handle on the op but leaves the handle's id in
+    # TorchScript's table of builtins, where some later function would be taken for our op.
+    for name, signature, _, _ in overloads:
+        _library.define(name + signature, tags=_TAGS)
+    for name, _, kernel, fake in overloads:
+        for key in ("CPU", "PrivateUse1"):
+            _library.impl(name, uncompiled(kernel), key)
+        torch.library.register_fake(f"dnnl_ops::{name}", fake, lib=_library)
 
 
 def _call(name: str, *args: Any) -> Any:
     return getattr(torch.ops.dnnl_ops, name).default(*args)
 
 
-def _check(op: Op, input: Tensor, args: tuple[Any, ...], indexed: bool) -> geometry.Geometry:
+def _check(op: Op, input: Tensor, args: tuple[Any, ...], indexed: bool) -> Geometry:
     try:
-        return geometry.check(op, input.shape, input.stride(), args, indexed)
+        return op.check(input, (), args, indexed)
     except InvalidCall as error:
         raise RuntimeError(f"{op.name}: {error}") from None
 
@@ -46,10 +51,10 @@ def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
 
 def _register_forward(op: Op, indexed: bool) -> None:
     name = f"{op.name}_with_indices" if indexed else op.name
-    arguments = f"Tensor input, {op.family.schema.format(op.rank)}"
+    arguments = f"Tensor input, {op.schema.format(op.rank)}"
 
     def by_stock(input: Tensor, args: tuple[Any, ...]) -> Any:
-        result = stock.forward(op, input, args, indexed)
+        result = op.stock_forward(input, (), args, indexed)
         strides = _check(op, input, args, indexed).output_strides
         return (
             tuple(_with_strides(part, strides) for part in result)
@@ -58,7 +63,7 @@ def _register_forward(op: Op, indexed: bool) -> None:
         )
 
     def kernel(input: Tensor, *args: Any) -> Any:
-        return aten.forward(op, input, args, indexed, by_stock, input, args)
+        return aten.forward(op, input, (), args, indexed, (by_stock, (input, args)))
 
     def fake(input: Tensor, *args: Any) -> Any:
         checked = _check(op, input, args, indexed)
@@ -75,13 +80,13 @@ def _register_forward(op: Op, indexed: bool) -> None:
 
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         input, *indices = ctx.saved_tensors
-        if op.family.reduction == "max" and not indexed:
+        if op.has_indices and not indexed:
             indices = [_call(f"{op.name}_with_indices", input.detach(), *ctx.args)[1]]
         result = _call(f"{op.name}_backward", grad, input, *ctx.args, *indices)
         return result, *[None] * (len(ctx.needs_input_grad) - 1)
 
     def kernel_out(input: Tensor, *args: Any, **outs: Tensor) -> Any:
-        out.pool_into(op, input, args, *outs.values())
+        out.write_into(op, input, args, *outs.values())
         return tuple(outs.values()) if indexed else outs["out"]
 
     def fake_out(input: Tensor, *args: Any, **outs: Tensor) -> Any:
@@ -89,27 +94,27 @@ def _register_forward(op: Op, indexed: bool) -> None:
             out.prepare(tensor, dtype, input, _check(op, input, args, indexed))
         return tuple(outs.values()) if indexed else outs["out"]
 
-    _define(name, f"({arguments}) -> {'(Tensor, Tensor)' if indexed else 'Tensor'}", kernel, fake)
-    torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
     outs = (
         "Tensor(a!) out, Tensor(b!) indices) -> (Tensor(a!), Tensor(b!))"
         if indexed
         else "Tensor(a!) out) -> Tensor(a!)"
     )
     # Not tagged torch.Tag.out: Inductor would then call this form, with its lists of ints flattened.
-    _define(f"{name}.out", f"({arguments}, *, {outs}", kernel_out, fake_out)
+    _define(
+        (name, f"({arguments}) -> {'(Tensor, Tensor)' if indexed else 'Tensor'}", kernel, fake),
+        (f"{name}.out", f"({arguments}, *, {outs}", kernel_out, fake_out),
+    )
+    torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
 
 
 def _register_backward(op: Op) -> None:
-    name, indexed = f"{op.name}_backward", op.family.reduction == "max"
-    arguments = re.sub(r"=[^,]*", "", op.family.schema.format(op.rank)) + (
-        ", Tensor indices" if indexed else ""
-    )
+    name, indexed = f"{op.name}_backward", op.has_indices
+    arguments = re.sub(r"=[^,]*", "", op.schema.format(op.rank)) + (", Tensor indices" if indexed else "")
 
     def split(rest: tuple[Any, ...]) -> tuple[tuple[Any, ...], Tensor | None]:
         return (rest[:-1], rest[-1]) if indexed else (rest, None)
 
-    def check(grad: Tensor, input: Tensor, args: tuple[Any, ...]) -> geometry.Geometry:
+    def check(grad: Tensor, input: Tensor, args: tuple[Any, ...]) -> Geometry:
         checked = _check(op, input, args, indexed)
         if grad.shape != checked.output_shape:
             raise RuntimeError(f"{name}: the gradient has shape {grad.shape}, not {checked.output_shape}")
@@ -117,11 +122,11 @@ def _register_backward(op: Op) -> None:
 
     def by_stock(grad: Tensor, input: Tensor, args: tuple[Any, ...], indices: Tensor | None) -> Tensor:
         checked = check(grad, input, args)
-        return _with_strides(stock.backward(checked, grad, input, indices), checked.gradient_strides)
+        return _with_strides(op.stock_backward(checked, grad, input, indices, ()), checked.gradient_strides)
 
     def kernel(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
         args, indices = split(rest)
-        return aten.backward(op, grad, input, args, indices, by_stock, grad, input, args, indices)
+        return aten.backward(op, grad, input, args, indices, (by_stock, (grad, input, args, indices)))
 
     def fake(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
         return grad.new_empty_strided(input.shape, check(grad, input, split(rest)[0]).gradient_strides)
@@ -135,12 +140,12 @@ def _register_backward(op: Op) -> None:
         flat = torch.zeros_like(outer) if ctx.needs_input_grad[1] else None
         return result, flat, *[None] * (len(ctx.needs_input_grad) - 2)
 
-    _define(name, f"(Tensor grad_output, Tensor input, {arguments}) -> Tensor", kernel, fake)
+    _define((name, f"(Tensor grad_output, Tensor input, {arguments}) -> Tensor", kernel, fake))
     torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
 
 
-for _op in OPS.values():
+for _op in (op for op in OPS.values() if op.schema):
     _register_forward(_op, indexed=False)
-    if _op.family.reduction == "max":
+    if _op.has_indices:
         _register_forward(_op, indexed=True)
     _register_backward(_op)

@@ -8,10 +8,11 @@ from pathlib import Path
 import torch
 
 import dnnl_ops
-from dnnl_ops.engines import Declined, libdnnl, simd
+from dnnl_ops.engines import Declined, libdnnl
+from dnnl_ops.engines.simd import library as simd
 from dnnl_ops.problem.ops import OPS
-from dnnl_ops.routing import execute, settings
-from dnnl_ops.routing.plans import plan_for
+from dnnl_ops.routing import settings
+from dnnl_ops.routing.cache import plan_for
 
 
 def cpu_name() -> str:
@@ -26,11 +27,15 @@ def cpu_name() -> str:
 def _engine(name: str, detail: Callable[[], str]) -> str:
     """Try the engine on a small pool, whatever the switch says, and tell how it went."""
     input = torch.arange(64.0, dtype=torch.float32, device="cpu").view(1, 1, 8, 8)
-    plan = plan_for(OPS["avg_pool2d"], input, (2,), False, False)
-    with dnnl_ops.options(strict=False), dnnl_ops.record() as report:
-        execute.run(plan, plan.choices[name], lambda: None, (), input)
-    (row,) = report.rows
-    return f"works ({detail()})" if row.engine == name else f"unavailable: {row.reason}"
+    plan = plan_for(OPS["avg_pool2d"], input, (), (2,), False, False)
+    kernels, reason = plan.choices[name]
+    if not kernels:
+        return f"unavailable: {reason}"
+    try:
+        plan.launch(kernels[0][1], input, (), None)
+    except (Declined, RuntimeError) as error:
+        return f"unavailable: {error}"
+    return f"works ({detail()})"
 
 
 def _instruction_set() -> str:

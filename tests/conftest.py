@@ -10,8 +10,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import dnnl_ops
-from dnnl_ops.engines import simd
-from dnnl_ops.routing import plans
+from dnnl_ops.engines.simd import library as simd
+from dnnl_ops.routing import cache
 from dnnl_ops.versions import torch_is_old
 
 pytest.register_assert_rewrite("support")
@@ -27,6 +27,7 @@ def pytest_configure(config):
     if directory := config.getoption("kernels"):
         simd.instruction_sets()  # The installed baseline library answers, as the directory may lack one.
         simd._load.cache_clear()
+        simd._best.cache_clear()
         simd.native_directory = directory.resolve
 
 
@@ -68,9 +69,9 @@ def level(request):
 @pytest.fixture
 def fresh_plans():
     """For a test that changes what a plan would hold: no plan comes in, and none goes out."""
-    plans.clear()
+    cache.clear()
     yield
-    plans.clear()
+    cache.clear()
 
 
 @pytest.fixture

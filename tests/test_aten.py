@@ -11,7 +11,7 @@ import dnnl_ops
 from dnnl_ops.problem.ops import OPS
 
 pytestmark = pytest.mark.usefixtures("recent_torch")
-SHORTCUTS = [name for name, op in OPS.items() if op.shortcut]
+SHORTCUTS = [name for name, op in OPS.items() if op.family == "pooling" and op.aten.composite]
 
 
 @pytest.mark.parametrize("name", EVERYDAY)

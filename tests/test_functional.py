@@ -345,8 +345,8 @@ def test_our_indices_in_stocks_unpooling(level):
 def test_reflection_pad_by_name(rank):
     input, function = noise(2, 3, *(4, 5, 6)[:rank]), getattr(functional, f"reflection_pad{rank}d")
     with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
-        assert_same(function(input, 2), stock.pad(input, (2,) * 2 * rank, "reflect"))
-        assert_same(function(input, (-1, 3) * rank), stock.pad(input, (-1, 3) * rank, "reflect"))
+        assert_same(function(input, 2), stock.FUNCTIONS["pad"](input, (2,) * 2 * rank, "reflect"))
+        assert_same(function(input, (-1, 3) * rank), stock.FUNCTIONS["pad"](input, (-1, 3) * rank, "reflect"))
         with pytest.raises(RuntimeError, match="Padding size should be less"):
             function(input, 6)
     assert engines(report) == {"simd"}

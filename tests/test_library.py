@@ -10,10 +10,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 import dnnl_ops
-from dnnl_ops.engines import stock
-from dnnl_ops.problem import geometry
-from dnnl_ops.problem.ops import OPS
+from dnnl_ops.problem.ops import FAMILIES
+from dnnl_ops.problem.ops import OPS as EVERY_OP
 
+OPS = {name: EVERY_OP[name] for name in EVERYDAY}
 FORMS = [*OPS, *(f"{name}_with_indices" for name in OPS if "max" in name)]
 EVERY_CHECK = ("test_schema", "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic")
 
@@ -29,8 +29,9 @@ def sample(form):
     """The op, an input, and aten's arguments."""
     op = OPS[form.removesuffix("_with_indices")]
     call, shape = EVERYDAY[op.name]
-    rule = op.family.windows(shape[2:], *call.args, **({} if call.name == "pad" else call.kwargs))
-    return op, torch.randn(shape), rule.args
+    input = torch.randn(shape)
+    args = FAMILIES[op.family][call.name](input, *call.args, **call.kwargs)[3]
+    return op, input, op.check(input, (), args, False).args
 
 
 def ours(name):
@@ -46,7 +47,7 @@ def test_stocks_answer_and_gradient(form, device):
             result = ours(form)(leaves[1], *args)
             grad = torch.randn(parts(result)[0].shape)
             gradient = torch.autograd.grad(parts(result)[0], leaves[1], grad.to(device))
-        expected = stock.forward(op, leaves[0], args, form != op.name)
+        expected = op.stock_forward(leaves[0], (), args, form != op.name)
         assert_close(result, expected, check_device=False)
         assert_close(gradient, torch.autograd.grad(parts(expected)[0], leaves[0], grad), check_device=False)
         assert engines(report, "forward") == engines(report, "backward") == {"simd"}
@@ -64,7 +65,7 @@ def test_opcheck(form):
 @pytest.mark.parametrize("name", OPS)
 def test_opcheck_of_the_backward_op(name):
     op, input, args = sample(name)
-    output, indices = parts(stock.forward(op, input, args, "max" in name))
+    output, indices = parts(op.stock_forward(input, (), args, "max" in name))
     arguments = output.requires_grad_(), input, *args, *([] if indices is None else [indices])
     # The forward op's check has traced it already.
     torch.library.opcheck(ours(f"{name}_backward").default, arguments, test_utils=EVERY_CHECK[:3])
@@ -148,7 +149,7 @@ def test_every_form_shares_one_shape_check(monkeypatch, fresh_plans):
     def refuse(*args, **kwargs):
         raise LookupError
 
-    monkeypatch.setattr(geometry, "check", refuse)
+    monkeypatch.setattr(type(OPS["reflection_pad1d"]), "check", refuse)
     input, op = torch.randn(1, 1, 4), ours("reflection_pad1d")
     for form in (
         lambda: dnnl_ops.functional.reflection_pad1d(input, 1),

@@ -17,6 +17,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dnnl_ops
+import dnnl_ops.stock
 from dnnl_ops.engines import stock
 
 
@@ -253,7 +254,9 @@ def test_compile(level, volume):
 
 
 @pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"])
-@pytest.mark.parametrize("home", [F, dnnl_ops.functional, stock], ids=["patched", "ours", "imported early"])
+@pytest.mark.parametrize(
+    "home", [F, dnnl_ops.functional, dnnl_ops.stock], ids=["patched", "ours", "imported early"]
+)
 def test_compile_of_a_function_that_is_held(home, name, volume):
     torch.compiler.reset()
     dnnl_ops.patch()
@@ -336,7 +339,9 @@ def test_a_subclass_sees_the_same_functions_and_keeps_its_type(level, volume):
         seen, outputs = run()
     assert seen == functions
     assert_close(outputs, expected)
-    assert engines(report) == {"simd"} if level == "aten" else "the input is a Watched" in str(report)
+    # torch hands a subclass our form of its Python functions, but its own of the builtins.
+    assert engines(report) == ({"simd"} if level == "aten" else {"simd", "stock"})
+    assert level == "aten" or "the tensor is a Watched" in str(report)
 
 
 class FunctionLog(TorchFunctionMode):

@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from dnnl_ops.problem import geometry
+from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.ops import OPS
-from dnnl_ops.problem.windows import InvalidCall
-from dnnl_ops.routing import plans
+from dnnl_ops.routing import cache
 
 
 def plan(*args):
-    return plans.plan_for(OPS["avg_pool2d"], torch.ones(1, 3, 8, 8), args, False, False)
+    return cache.plan_for(OPS["avg_pool2d"], torch.ones(1, 3, 8, 8), (), args, False, False)
 
 
 @pytest.mark.parametrize("size", [2, [2, 2], torch.Size([2, 2]), np.int64(2), torch.tensor(2)], ids=repr)
@@ -17,7 +16,7 @@ def test_shapes_are_checked_once(size, monkeypatch, fresh_plans, request):
     if isinstance(size, torch.Tensor):
         request.getfixturevalue("recent_torch")  # On an older one, such a call goes to stock and has no plan.
     first = plan(size)
-    monkeypatch.delattr(geometry, "check")
+    monkeypatch.setattr(type(OPS["avg_pool2d"]), "check", None)
     assert plan(size) is first
 
 
@@ -30,9 +29,9 @@ def test_a_plan_does_not_answer_for_an_invalid_look_alike(fresh_plans):
 
 def test_a_list_that_changes_gets_a_new_plan():
     size = [2, 2]
-    assert plan(size).target_shape == (1, 3, 4, 4)
+    assert plan(size).output_shape == (1, 3, 4, 4)
     size[1] = 4
-    assert plan(size).target_shape == (1, 3, 4, 2)
+    assert plan(size).output_shape == (1, 3, 4, 2)
 
 
 def test_20000_shapes_take_under_150_megabytes(python, onednn_library):

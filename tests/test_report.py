@@ -29,7 +29,7 @@ def test_rows_count_each_kind_of_call():
 def test_an_empty_report_says_so():
     with dnnl_ops.record() as report:
         functional.pad(torch.ones(2, 5), (1, 1))
-    assert (report.rows, str(report)) == ([], "No pooling call reached dnnl-ops.")
+    assert (report.rows, str(report)) == ([], "No call reached dnnl-ops.")
 
 
 def pool(width):

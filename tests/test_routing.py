@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import dnnl_ops
 from dnnl_ops import functional
-from dnnl_ops.engines import libdnnl, simd
+from dnnl_ops.engines import Kernel, libdnnl, simd
 from dnnl_ops.routing import execute
 
 
@@ -26,7 +26,11 @@ def fail(monkeypatch, fresh_plans):
             raise error("out of luck\nwith a second line")
 
         def prepare_broken(task):
-            return broken if ("backward" if task.backward else "forward") in directions else prepare(task)
+            return (
+                Kernel(broken)
+                if ("backward" if task.backward else "forward") in directions
+                else prepare(task)
+            )
 
         monkeypatch.setattr(simd, "prepare", prepare_broken)
 

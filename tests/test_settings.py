@@ -8,6 +8,7 @@ import torch
 from support.oracle import assert_same
 
 import dnnl_ops
+from dnnl_ops import environment as environment_module
 from dnnl_ops import functional
 from dnnl_ops.routing import settings
 
@@ -44,15 +45,17 @@ def test_switched_off_is_stock_to_the_bit(level, device):
     with dnnl_ops.patch(level), dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
         for ours, stock in zip(run(device), expected, strict=True):
             assert_same(ours, stock)
-    assert {(row.engine, row.reason) for row in report.rows} == {("stock", "auto_dnnl is switched off")}
+    assert {(row.engine, row.reason) for row in report.rows} == {
+        ("stock", "auto_dnnl is switched off: call enable_auto_dnnl()")
+    }
 
 
 def test_options_nest_and_are_restored(onednn_library):
     with dnnl_ops.options(engine="simd"):
         with pytest.raises(KeyError), dnnl_ops.options(engine="onednn"), dnnl_ops.options(strict=False):
-            assert (engine_used(), settings.current.strict) == ("onednn", False)
+            assert (engine_used(), settings.current().strict) == ("onednn", False)
             raise KeyError
-        assert (engine_used(), settings.current.strict) == ("simd", True)
+        assert (engine_used(), settings.current().strict) == ("simd", True)
 
 
 def test_options_belong_to_their_thread(onednn_library):
@@ -79,14 +82,15 @@ def test_options_cover_backward(engine, device):
 def test_a_bad_option_changes_nothing(bad, message):
     with pytest.raises(ValueError, match=message), dnnl_ops.options(**bad):
         pass
-    assert (settings.current.engine, settings.current.strict) == ("auto", True)
+    assert (settings.current().engine, settings.current().strict) == ("auto", True)
 
 
 def settings_under(monkeypatch, **environment):
     for name in ("AUTO_DNNL", "ENGINE", "ISA"):
         monkeypatch.setenv(f"DNNL_OPS_{name}", environment.get(name, ""))
-    found = runpy.run_path(settings.__file__)
-    return found["auto_dnnl"], found["current"].engine, found["isa_ceiling"]
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", environment.get("ATEN", ""))
+    found = runpy.run_path(environment_module.__file__)
+    return found["AUTO_DNNL"], found["ENGINE"], found["ISA_CEILING"]
 
 
 def test_the_environment_sets_the_defaults(monkeypatch):

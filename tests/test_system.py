@@ -10,7 +10,7 @@ import torch
 
 import dnnl_ops
 from dnnl_ops import system, versions
-from dnnl_ops.engines import simd
+from dnnl_ops.engines.simd import library as simd
 
 
 def info(**environment):
@@ -38,6 +38,8 @@ def test_a_bad_variable_gets_one_line():
 def test_without_the_kernels_stock_serves_and_info_says_why(monkeypatch, tmp_path, fresh_plans):
     monkeypatch.setattr(simd, "native_directory", lambda: tmp_path)
     monkeypatch.setattr(simd, "_load", simd._load.__wrapped__)
+    monkeypatch.setattr(simd, "_best", simd._best.__wrapped__)
+    monkeypatch.setattr(simd, "instruction_sets", simd.instruction_sets.__wrapped__)
     facts = system.describe()
     assert facts["simd"].startswith("unavailable: the SIMD kernels did not load")
     assert facts["instruction set"] == "unknown"

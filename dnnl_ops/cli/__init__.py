@@ -37,7 +37,7 @@ def application() -> typer.Typer:
 
 def main() -> None:
     try:
-        import dnnl_ops.routing.settings  # noqa: F401 (it checks the environment variables)
+        import dnnl_ops.environment  # noqa: F401 (it checks the environment variables)
     except ValueError as error:
         sys.exit(f"dnnl-ops: {error}")
     application()(prog_name="dnnl-ops")

@@ -10,8 +10,9 @@ from torch.fx import Graph
 
 import dnnl_ops.library  # noqa: F401  (registers the ops)
 from dnnl_ops.passes.nodes import known_equal
-from dnnl_ops.problem import geometry
-from dnnl_ops.problem.ops import ADAPTIVE_AVG, OPS, Op
+from dnnl_ops.problem.op import Op
+from dnnl_ops.problem.ops import OPS
+from dnnl_ops.problem.pooling import AdaptiveAvgPool
 
 Table = dict[Any, Callable[..., Any]]
 
@@ -20,18 +21,16 @@ def _ours(name: str) -> Any:
     return getattr(torch.ops.dnnl_ops, name).default
 
 
-_WITHOUT_INDICES = {
-    _ours(f"{op.name}_with_indices"): _ours(op.name) for op in OPS.values() if op.family.reduction == "max"
-}
+_WITHOUT_INDICES = {_ours(f"{op.name}_with_indices"): _ours(op.name) for op in OPS.values() if op.has_indices}
 
 
 def with_our_pooling(table: Table) -> Table:
     """A decomposition table with entries for every pooling kernel of aten, forward and backward."""
     entries: Table = {}
     for op in OPS.values():
-        if op.rank == op.aten_rank:  # The others arrive as these.
-            for name, lower in ((op.family.aten_forward, _forward), (op.family.aten_backward, _backward)):
-                kernel = getattr(torch.ops.aten, name.format(op.rank)).default
+        for name, lower in ((op.aten.forward, _forward), (op.aten.backward, _backward)):
+            if name and op.schema:
+                kernel = getattr(torch.ops.aten, name).default
                 entries[kernel] = partial(_on_host, partial(lower, op), table.get(kernel))
     return table | entries
 
@@ -56,25 +55,24 @@ def _on_host(lower: Callable[..., Any], theirs: Any, first: Tensor, *args: Any, 
 
 
 def _forward(op: Op, input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    if op.family is ADAPTIVE_AVG and input.is_floating_point():
+    if isinstance(op, AdaptiveAvgPool) and input.is_floating_point():
         (size,) = args
         if known_equal(size, input.shape[-op.rank :]):
             return input.clone(memory_format=_format(op, input))
         if known_equal(size, [1] * op.rank):
             return input.mean(list(range(-op.rank, 0)), keepdim=True)
-    return _ours(f"{op.name}_with_indices" if op.family.reduction == "max" else op.name)(
-        input, *args, **kwargs
-    )
+    return _ours(f"{op.name}_with_indices" if op.has_indices else op.name)(input, *args, **kwargs)
 
 
 def _backward(op: Op, grad: Tensor, input: Tensor, *args: Any) -> Tensor:
     size = list(grad.shape[-op.rank :])
-    if op.family is ADAPTIVE_AVG and known_equal(size, input.shape[-op.rank :]):
+    if isinstance(op, AdaptiveAvgPool) and known_equal(size, input.shape[-op.rank :]):
         return grad.clone(memory_format=_format(op, input))
-    return _ours(f"{op.name}_backward")(grad, input, *([size] if op.family.adaptive else []), *args)
+    input, args, indices = op.from_aten_backward(grad, (input, *args))
+    return _ours(f"{op.name}_backward")(grad, input, *args, *([] if indices is None else [indices]))
 
 
 def _format(op: Op, input: Tensor) -> torch.memory_format:
     """The memory format of stock's adaptive average."""
-    checked = geometry.check(op, input.shape, input.stride(), (input.shape[-op.rank :],), False)
+    checked = op.check(input, (), (input.shape[-op.rank :],), False)
     return torch.channels_last if checked.output_channels_last else torch.contiguous_format

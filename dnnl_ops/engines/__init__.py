@@ -1,25 +1,30 @@
 """What an engine is given, and what it gives back.
 
 An engine is a module with `NAME` and `prepare(task) -> Kernel`, which raises Declined if the task is not
-for it. A kernel runs the task on dense buffers. It checks no shapes, and knows nothing of autograd.
+for it. A kernel runs the task on the buffers that it is given. It checks no shapes, and knows no autograd.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
+from torch import Tensor
 
+from dnnl_ops import forks
 from dnnl_ops.problem.geometry import Geometry
+from dnnl_ops.problem.op import Operands
+
+_Geometry = TypeVar("_Geometry", bound=Geometry, covariant=True)
 
 
 class Declined(Exception):
-    """The engine cannot give stock's answer to this call. The message says why. It is not a failure."""
+    """The engine cannot give stock's answer to this call, or not as fast. The message says why."""
 
 
 class Indices(IntEnum):
-    """The indices that a max pool writes going forward, or reads going backward, by their bytes a cell."""
+    """The indices that a max pool writes going forward, or reads going backward, by their bytes each."""
 
     NONE = 0
     OWN = 4  # kept only for our backward, so an engine that needs none there may write none
@@ -27,40 +32,26 @@ class Indices(IntEnum):
 
 
 @dataclass(frozen=True)
-class Task:
-    geometry: Geometry
+class Task(Generic[_Geometry]):
+    geometry: _Geometry
     dtype: torch.dtype
     backward: bool
     indices: Indices
 
     @property
     def channels_last(self) -> bool:
-        """The layout of all the buffers."""
+        """The layout of the source, the target and the indices."""
         return self.geometry.gradient_channels_last if self.backward else self.geometry.input_channels_last
 
 
-# kernel(source, target, indices, input): the source is the input going forward, and the output's gradient
-# going backward. Only backward is given `input`, and that in any layout.
-Kernel = Callable[[torch.Tensor, torch.Tensor, torch.Tensor | None, torch.Tensor | None], None]
-
-# GNU OpenMP's threads do not survive a fork: a child that asks for the team that its parent started hangs.
-_team_started = False
-_team_lost = False
+class Kernel(NamedTuple):
+    # run(source, target, indices, input, operands). The source is the input going forward, and the
+    # output's gradient going backward. It, the target and the indices are dense. The rest are as given.
+    run: Callable[[Tensor, Tensor, Tensor | None, Tensor | None, Operands], None]
+    writes_indices: bool = False
+    strided: bool = False  # whether, going forward, it reads the input in place, by the geometry's strides
 
 
 def threads() -> int:
     """How many threads a kernel may use now. The call also makes a new thread adopt torch's setting."""
-    global _team_started
-    count = torch.get_num_threads()
-    if count == 1 or _team_lost:
-        return 1
-    _team_started = True
-    return count
-
-
-def _after_fork() -> None:
-    global _team_lost
-    _team_lost = _team_started
-
-
-os.register_at_fork(after_in_child=_after_fork)
+    return 1 if forks.team_is_lost else torch.get_num_threads()

@@ -5,16 +5,19 @@ import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod, sqrt
+from typing import Any
 
 import torch
+from typing_extensions import assert_never
 
 from dnnl_ops.engines import Declined, Indices, Kernel, Task, libdnnl, threads
 from dnnl_ops.engines.libdnnl import DIFF_DST, DIFF_SRC, DST, SRC, WORKSPACE, Pooling, Primitive
+from dnnl_ops.problem.arguments import INT32_LIMIT
 from dnnl_ops.problem.geometry import dense_strides
-from dnnl_ops.problem.windows import INT32_LIMIT, Axis
+from dnnl_ops.problem.pooling import PoolGeometry, Reduction
+from dnnl_ops.problem.windows import Axis
 
 NAME = "onednn"
-WRITES_OWN_INDICES = False
 PRIMITIVES_PER_THREAD = 128
 
 
@@ -59,7 +62,7 @@ def _padding_after(axis: Axis) -> int:
     return max(end - axis.padding - axis.input, 0)
 
 
-def _pooling(task: Task, algorithm: int, axes: Sequence[Axis]) -> Pooling:
+def _pooling(task: Task[PoolGeometry], algorithm: int, axes: Sequence[Axis]) -> Pooling:
     inputs, outputs, kernel, stride, padding, dilation = zip(*axes, strict=True)
     shapes = [(task.geometry.batch, task.geometry.channels, *sizes) for sizes in (inputs, outputs)]
     source, target = ((shape, dense_strides(shape, len(axes), task.channels_last)) for shape in shapes)
@@ -78,7 +81,7 @@ def _require_any_order() -> None:
         raise Declined("oneDNN's backward pass may round differently at another thread count")
 
 
-def _maximum(task: Task, axes: Sequence[Axis]) -> Kernel:
+def _maximum(task: Task[PoolGeometry], axes: Sequence[Axis]) -> Kernel:
     if task.indices is Indices.STOCK and not task.backward:
         raise Declined("oneDNN gives no indices")
     if any(axis.may_miss_input for axis in axes):
@@ -86,12 +89,12 @@ def _maximum(task: Task, axes: Sequence[Axis]) -> Kernel:
     pooling = _pooling(task, libdnnl.MAX, axes)
     strides = dense_strides(task.geometry.shape, len(axes), task.channels_last)
 
-    def forward(source: torch.Tensor, target: torch.Tensor, *_: torch.Tensor | None) -> None:
+    def forward(source: torch.Tensor, target: torch.Tensor, *_: object) -> None:
         _require_ordinary(source)
         _primitive(pooling, "inference", SRC, DST).run(source, target)
 
     def backward(
-        source: torch.Tensor, target: torch.Tensor, indices: object, input: torch.Tensor | None
+        source: torch.Tensor, target: torch.Tensor, indices: object, input: torch.Tensor | None, _: object
     ) -> None:
         # The workspace is opaque, so no other engine could use it: pool again here rather than save it.
         assert input is not None
@@ -103,10 +106,10 @@ def _maximum(task: Task, axes: Sequence[Axis]) -> Kernel:
         search.run(dense, torch.empty_like(source), workspace)
         _primitive(pooling, "backward", DIFF_DST, DIFF_SRC, WORKSPACE).run(source, target, workspace)
 
-    return backward if task.backward else forward
+    return Kernel(backward if task.backward else forward)
 
 
-def _average(task: Task, axes: Sequence[Axis]) -> Kernel:
+def _average(task: Task[PoolGeometry], axes: Sequence[Axis]) -> Kernel:
     windows = task.geometry.windows
     if windows.divisor:
         raise Declined("oneDNN has no divisor_override")
@@ -127,28 +130,28 @@ def _average(task: Task, axes: Sequence[Axis]) -> Kernel:
         ]
     *early, last = stages
 
-    def forward(source: torch.Tensor, target: torch.Tensor, *_: torch.Tensor | None) -> None:
+    def forward(source: torch.Tensor, target: torch.Tensor, *_: object) -> None:
         for stage in early:
             partial = source.new_empty_strided(*stage.target)
             _primitive(stage, "inference", SRC, DST).run(source, partial)
             source = partial
         _primitive(last, "inference", SRC, DST).run(source, target)
 
-    def backward(source: torch.Tensor, target: torch.Tensor, *_: torch.Tensor | None) -> None:
+    def backward(source: torch.Tensor, target: torch.Tensor, *_: object) -> None:
         _require_any_order()
         _primitive(last, "backward", DIFF_DST, DIFF_SRC).run(source, target)
 
-    return backward if task.backward else forward
+    return Kernel(backward if task.backward else forward)
 
 
-def prepare(task: Task) -> Kernel:
+def prepare(task: Task[Any]) -> Kernel:
     geometry = task.geometry
-    reduction = geometry.op.family.reduction
-    if reduction == "reflect":
-        raise Declined("oneDNN has no padding primitive")
+    if not isinstance(geometry, PoolGeometry):
+        raise Declined(f"the oneDNN engine has no {geometry.op.family} primitive")
+    reduction = geometry.op.reduction
     if task.dtype in (torch.bfloat16, torch.float16):
         raise Declined("oneDNN's 16-bit pooling can flush denormals and lose gradients")
-    exact_integers = task.dtype in libdnnl.DATA_TYPES and reduction == "max" and not task.backward
+    exact_integers = task.dtype in libdnnl.DATA_TYPES and reduction is Reduction.MAX and not task.backward
     if task.dtype is not torch.float32 and not exact_integers:
         raise Declined(f"no oneDNN primitive for {task.dtype}")
     if max(prod(geometry.shape), prod(geometry.output_shape)) * task.dtype.itemsize >= INT32_LIMIT:
@@ -160,4 +163,9 @@ def prepare(task: Task) -> Kernel:
     if task.backward and not _sums_accurately(overlap, overlap):
         raise Declined("oneDNN's running sum loses too much precision where so many windows overlap")
     libdnnl.library()
-    return _maximum(task, axes) if reduction == "max" else _average(task, axes)
+    match reduction:
+        case Reduction.MAX:
+            return _maximum(task, axes)
+        case Reduction.AVERAGE:
+            return _average(task, axes)
+    assert_never(reduction)

@@ -1,52 +1,48 @@
 """The aten entrance: our kernels in the place of torch's, for patch(level="aten") and the dpcpp device."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Collection
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dnnl_ops.engines.stock import inside
-from dnnl_ops.problem.ops import OPS, Op
-from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.entrances.override import Kernel, Override, lock
+from dnnl_ops.problem.arguments import InvalidCall
+from dnnl_ops.problem.op import Args, Op, Operands
+from dnnl_ops.problem.ops import OPS
 from dnnl_ops.routing import execute
-from dnnl_ops.routing.plans import backward_plan_for, plan_for
-from dnnl_ops.torch_private.eager import is_intercepted, storage_obstacle, uncompiled, unobserved
-from dnnl_ops.torch_private.library import redispatch_to_backend, withdraw
+from dnnl_ops.routing.cache import backward_plan_for, plan_for
+from dnnl_ops.routing.execute import Stock
+from dnnl_ops.routing.guard import this_call
+from dnnl_ops.torch_private.eager import is_intercepted, storage_obstacle, unobserved
+from dnnl_ops.torch_private.library import redispatch_to_backend
 
-Kernel = Callable[..., Any]
-_libraries: dict[str, torch.library.Library] = {}
+on_cpu: set[Op] = set()
+_on_device: set[Op] = set()
+_OVERRIDDEN = {"CPU": on_cpu, "PrivateUse1": _on_device}
 # A composite op must get no kernel at a device's own key: autograd would lose the composite, and export and
 # compile would stop decomposing it. This key is the last one that a call passes before the device's.
 _INFERENCE = "BackendSelect"
 
 
-def forward(
-    op: Op, input: Tensor, args: tuple[Any, ...], indices: bool, stock: Kernel, *stock_args: Any
-) -> Any:
+def forward(op: Op, input: Tensor, operands: Operands, args: Args, indexed: bool, stock: Stock) -> Any:
     """Route a forward call that arrives below autograd."""
     try:
         if reason := storage_obstacle(input):
             raise InvalidCall(reason)
-        plan = plan_for(op, input, args, indices, False)
+        for tensor in operands:
+            if tensor is not None and (storage_obstacle(tensor) or tensor.is_cpu is not input.is_cpu):
+                raise InvalidCall(storage_obstacle(tensor) or "the tensors are on different devices")
+        plan = plan_for(op, input, operands, args, indexed, False)
     except InvalidCall as error:
         reason = str(error)
     else:
-        return execute.run(plan, execute.choose(plan), stock, stock_args, input)
-    return execute.refuse(op, "forward", input, reason, execute.quietly, (stock, stock_args))
+        return execute.forward(plan, input, operands, stock)
+    return execute.refuse(op, "forward", input, reason, stock)
 
 
-def backward(
-    op: Op,
-    grad: Tensor,
-    input: Tensor,
-    args: tuple[Any, ...],
-    indices: Tensor | None,
-    stock: Kernel,
-    *stock_args: Any,
-) -> Tensor:
+def backward(op: Op, grad: Tensor, input: Tensor, args: Args, indices: Tensor | None, stock: Stock) -> Tensor:
     """Route a backward call that arrives below autograd."""
     try:
         if reason := storage_obstacle(grad) or storage_obstacle(input if indices is None else indices):
@@ -55,100 +51,76 @@ def backward(
     except InvalidCall as error:
         reason = str(error)
     else:
-        return execute.run(plan, execute.choose(plan), stock, stock_args, grad, indices, input)
-    return execute.refuse(op, "backward", input, reason, execute.quietly, (stock, stock_args))
+        return execute.backward(plan, grad, input, indices, (), stock)
+    return execute.refuse(op, "backward", input, reason, stock)
 
 
-def _forward_kernel(op: Op, original: Kernel) -> Kernel:
-    indices = op.family.reduction == "max"
-
-    def kernel(keys: object, input: Tensor, *args: Any) -> Any:
-        if inside.routing:
-            return original(keys, input, *args)
+def _forward_kernel(op: Op, override: Override) -> Kernel:
+    def kernel(*call: Any) -> Any:  # the dispatch keys, then aten's arguments
+        if this_call.routed or not override.on:
+            return override.beneath(*call)
         with unobserved():
-            return forward(op, input, args, indices, original, keys, input, *args)
+            return forward(op, call[1], *op.from_aten(call[2:]), op.has_indices, (override.beneath, call))
 
     return kernel
 
 
-def _backward_kernel(op: Op, original: Kernel) -> Kernel:
-    def kernel(keys: object, grad: Tensor, input: Tensor, *rest: Any) -> Any:
-        if inside.routing:
-            return original(keys, grad, input, *rest)
-        args, indices = (rest[:-1], rest[-1]) if op.family.reduction == "max" else (rest, None)
+def _backward_kernel(op: Op, override: Override) -> Kernel:
+    def kernel(*call: Any) -> Any:
+        if this_call.routed or not override.on:
+            return override.beneath(*call)
         with unobserved():
-            if op.family.adaptive:
-                args = (tuple(grad.shape[-op.rank :]),)
-            return backward(op, grad, input, args, indices, original, keys, grad, input, *rest)
+            return backward(op, call[1], *op.from_aten_backward(call[1], call[2:]), (override.beneath, call))
 
     return kernel
 
 
-def _shortcut_kernel(op: Op, original: Kernel) -> Kernel:
-    """For a composite op, which would find indices that nobody needs, or reach no pooling kernel at all.
+def _composite_kernel(op: Op, onward: Kernel | None, override: Override) -> Kernel:
+    """For a composite op, which would find indices that nobody needs, or reach none of our kernels.
 
     A call that needs a gradient goes on to the composite, so that autograd records it as ever.
     """
+    beneath = onward or override.beneath
 
-    def kernel(keys: object, input: Tensor, *args: Any) -> Any:
-        if not (inside.routing or is_intercepted() or storage_obstacle(input)):
+    def kernel(*call: Any) -> Any:
+        input = call[1]
+        if not (this_call.routed or is_intercepted() or storage_obstacle(input)):
             with unobserved():
-                if not (input.requires_grad and torch.is_grad_enabled()):
-                    return forward(op, input, args, False, original, keys, input, *args)
-        return original(keys, input, *args)
+                covered = op in (on_cpu if input.is_cpu else _on_device)
+                if covered and not (input.requires_grad and torch.is_grad_enabled()):
+                    return forward(op, input, (), call[2:], False, (beneath, call))
+        return beneath(*call)
 
     return kernel
 
 
-def _inference_kernel(op: Op) -> Kernel:
-    """The shortcut for inference mode, which passes over autograd's keys. Every device's calls come by."""
-    onward = partial(redispatch_to_backend, getattr(torch.ops.aten, op.name).default)
-    shortcut = _shortcut_kernel(op, onward)
+@cache
+def _overrides(op: Op, key: str) -> list[Override]:
+    forward, backward, composite = op.aten
+    if key == _INFERENCE:  # Inference mode passes over autograd's keys. Every device's calls come by here.
+        if not composite:
+            return []
+        onward = partial(redispatch_to_backend, getattr(torch.ops.aten, composite).default)
+        return [Override(composite, key, partial(_composite_kernel, op, onward))]
+    kernels = (
+        (forward, key, partial(_forward_kernel, op)),
+        (backward, key, partial(_backward_kernel, op)),
+        (composite, f"Autograd{key}", partial(_composite_kernel, op, None)),
+    )
+    return [Override(*kernel) for kernel in kernels if kernel[0]]
 
-    def kernel(keys: object, input: Tensor, *args: Any) -> Any:
-        return (shortcut if covers(input) else onward)(keys, input, *args)
 
-    return kernel
-
-
-def _overrides(key: str) -> Iterator[tuple[str, str, Kernel]]:
-    """Each op's name, a dispatch key, and our kernel for it."""
-
-    def around(make: Callable[[Op, Kernel], Kernel], op: Op, name: str, at: str) -> tuple[str, str, Kernel]:
-        return name, at, make(op, torch.library.get_kernel(f"aten::{name}", at).call_boxed)
-
-    for op in OPS.values():
-        if key == _INFERENCE:
-            if op.shortcut:
-                yield op.name, key, _inference_kernel(op)
-            continue
-        if op.rank == op.aten_rank:
-            yield around(_forward_kernel, op, op.family.aten_forward.format(op.rank), key)
-            yield around(_backward_kernel, op, op.family.aten_backward.format(op.rank), key)
-        if op.shortcut:
-            yield around(_shortcut_kernel, op, op.name, f"Autograd{key}")
+def cover(key: str, families: Collection[str]) -> None:
+    """Have our kernels of just these families at a dispatch key, "CPU" or "PrivateUse1"."""
+    with lock:
+        for op in OPS.values():
+            on = op.family in families and any(op.aten)
+            (_OVERRIDDEN[key].add if on else _OVERRIDDEN[key].discard)(op)
+            for override in _overrides(op, key):
+                override.set(on)
+            for override in _overrides(op, _INFERENCE):
+                override.set(op in on_cpu or op in _on_device)
 
 
 def install(key: str) -> None:
-    """Put our kernels at a dispatch key, "CPU" or "PrivateUse1". Those that stood there serve as stock."""
-    for missing in {key, _INFERENCE} - _libraries.keys():
-        kernels = list(_overrides(missing))
-        library = _libraries[missing] = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for name, at, kernel in kernels:
-                library.impl(name, uncompiled(kernel), at, with_keyset=True)
-
-
-def remove(key: str) -> None:
-    withdraw(_libraries.pop(key))
-    if _libraries.keys() == {_INFERENCE}:
-        withdraw(_libraries.pop(_INFERENCE))
-
-
-def covers(input: object) -> bool:
-    """Whether our aten kernels will see a call on this input."""
-    if not _libraries or not isinstance(input, Tensor):
-        return False
-    with unobserved():
-        return not storage_obstacle(input) and ("CPU" if input.is_cpu else "PrivateUse1") in _libraries
+    cover(key, {op.family for op in OPS.values()})

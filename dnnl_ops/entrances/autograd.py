@@ -1,62 +1,84 @@
 """The autograd Functions of the eager entrance."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from dnnl_ops.engines import Indices, stock
+from dnnl_ops.engines import Indices
 from dnnl_ops.problem.geometry import Geometry
-from dnnl_ops.problem.ops import ADAPTIVE_AVG, ADAPTIVE_MAX, AVG, MAX, REFLECTION
+from dnnl_ops.problem.op import Op, Operands
+from dnnl_ops.problem.ops import OPS
 from dnnl_ops.routing import execute
-from dnnl_ops.routing.plans import Choice, Plan, plan_for
+from dnnl_ops.routing.cache import plan_for
+from dnnl_ops.routing.guard import to_stock
+from dnnl_ops.routing.plans import BackwardPlan, ForwardPlan
 from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked, uncompiled
 from dnnl_ops.torch_private.shortcuts import bare_apply
 
 _STOCK_INDICES = Indices.STOCK  # An enum's member is slow to look up.
 
 
-def _stock_forward(plan: Plan, input: Tensor) -> Any:
+def _stock_forward(plan: ForwardPlan, input: Tensor, operands: Operands) -> Any:
     geometry = plan.task.geometry
-    result = stock.forward(geometry.op, input, geometry.windows.args, bool(plan.task.indices))
+    result = geometry.op.stock_forward(input, operands, geometry.args, bool(plan.task.indices))
     # Stock's 1-D results are views, and autograd forbids changing a Function's view in place.
     return tuple(tensor.detach() for tensor in result) if type(result) is tuple else result.detach()
 
 
-def _as_stock_saves(plan: Plan, input: Tensor, indices: Tensor | None) -> tuple[Tensor, Tensor | None]:
+def _as_stock_saves(plan: ForwardPlan, input: Any, indices: Tensor | None) -> list[Tensor | None]:
     """Checkpointing may recompute on another engine or on stock, and compares what each has saved."""
-    geometry = plan.task.geometry
-    op = geometry.op
     if plan.task.indices:
-        if indices is None:
-            indices = execute.quietly(stock.forward, (op, input, geometry.windows.args, True))[1]
-        indices = indices.long()
-    if op.rank == op.aten_rank:
-        return input, indices
+        indices = (to_stock(_stock_forward, (plan, input, ()))[1] if indices is None else indices).long()
     with torch.enable_grad():
-        return input.unsqueeze(-2), None if indices is None else indices.unsqueeze(-2)
+        return [None if x is None else plan.task.geometry.op.as_stock_saves(x) for x in (input, indices)]
 
 
-def _backward(plan: Plan, grad: Tensor, input: Tensor | None, indices: Tensor | None) -> Tensor:
-    args = plan.task.geometry, grad, input, indices
-    return execute.run(plan, execute.choose(plan), stock.backward, args, grad, indices, input)
+def _backward(
+    plan: BackwardPlan, grad: Tensor, input: Any, indices: Tensor | None, operands: Operands
+) -> Tensor:
+    geometry = plan.task.geometry
+    stock = geometry.op.stock_backward, (geometry, grad, input, indices, operands)
+    if reason := obstacle(grad):
+        return execute.leave_to_stock(plan, reason, stock)
+    return execute.backward(plan, grad, input, indices, operands, stock)
 
 
-class _PoolingFunction(Function):
-    """It saves the input and any indices, never the output, so that the caller may change that in place."""
+def _gradients(
+    plan: BackwardPlan, grad: Tensor, input: Any, operands: Operands, wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    """Of an op with operands. Theirs come from stock, and so does everything that is differentiated again."""
+    geometry, (kernels, reason) = plan.task.geometry, execute.choose(plan)
+    by_stock = geometry.op.stock_gradients
+    if not wanted[0]:
+        return list(to_stock(by_stock, (geometry, grad, input, operands, wanted)))
+    if torch.is_grad_enabled() or not kernels:
+        reason = "the gradient is itself differentiated" if kernels else reason
+        return list(
+            execute.leave_to_stock(plan, reason, (by_stock, (geometry, grad, input, operands, wanted)))
+        )
+    others: Sequence[Tensor | None] = [None] * len(operands)
+    if any(wanted[1:]):
+        others = to_stock(by_stock, (geometry, grad, input, operands, (False, *wanted[1:])))[1:]
+    return [_backward(plan, grad, input, None, operands), *others]
+
+
+class _Function(Function):
+    """It saves what stock does, and never the output, so that the caller may change that in place."""
 
     @staticmethod
-    def forward(ctx: Any, input: Tensor, plan: Plan, choice: Choice) -> Any:
-        result = execute.run(plan, choice, _stock_forward, (plan, input), input)
+    def forward(ctx: Any, input: Tensor, plan: ForwardPlan, *operands: Tensor | None) -> Any:
+        result = execute.forward(plan, input, operands, (_stock_forward, (plan, input, operands)))
         output, indices = result if type(result) is tuple else (result, None)
         ctx.plan, task = plan, plan.task
-        if task.geometry.is_mean:
-            return output
+        saved = task.geometry.op.saved(task.geometry, input, operands)
         if saved_tensors_are_hooked():
-            ctx.save_for_backward(*_as_stock_saves(plan, input, indices))
+            first, last = _as_stock_saves(plan, saved[0], indices)
+            ctx.save_for_backward(first, *saved[1:], last)
         else:
-            ctx.save_for_backward(input, indices)
+            ctx.save_for_backward(*saved, indices)
         if task.indices is not _STOCK_INDICES:
             return output
         ctx.mark_non_differentiable(indices)
@@ -65,30 +87,30 @@ class _PoolingFunction(Function):
 
     @staticmethod
     @uncompiled
-    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, None, None]:
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         if grad is None:
-            return None, None, None
-        plan = ctx.plan
-        input, indices = ctx.saved_tensors or (None, None)
-        if input is not None and input.dim() > len(plan.source_shape):
+            return None, None
+        input, *operands, indices = ctx.saved_tensors
+        if input is not None and input.dim() > len(ctx.plan.output_shape):
             input, indices = input.squeeze(-2), None if indices is None else indices.squeeze(-2)
-        plan = plan.backward(indices)
-        if reason := obstacle(grad):
-            args = plan.task.geometry, grad, input, indices
-            return execute.run(plan, Choice((), reason), stock.backward, args, grad), None, None
-        if torch.is_grad_enabled():
-            return _BackwardFunction.apply(grad, input, indices, plan), None, None
-        return _backward(plan, grad, input, indices), None, None
+        plan = ctx.plan.backward(indices)
+        if operands:
+            wanted = ctx.needs_input_grad
+            first, *others = _gradients(plan, grad, input, operands, (wanted[0], *wanted[2:]))
+            return first, None, *others
+        if torch.is_grad_enabled() and not obstacle(grad):
+            return _BackwardFunction.apply(grad, input, indices, plan), None
+        return _backward(plan, grad, input, indices, ()), None
 
 
 class _BackwardFunction(Function):
     """A backward pass that is itself differentiated. It is linear in the gradient, and flat in the input."""
 
     @staticmethod
-    def forward(ctx: Any, grad: Tensor, input: Tensor | None, indices: Tensor | None, plan: Plan) -> Tensor:
+    def forward(ctx: Any, grad: Tensor, input: Any, indices: Tensor | None, plan: BackwardPlan) -> Tensor:
         ctx.geometry = plan.task.geometry
         ctx.save_for_backward(input, indices)
-        return _backward(plan, grad, input, indices).detach()
+        return _backward(plan, grad, input, indices, ()).detach()
 
     @staticmethod
     @uncompiled
@@ -99,49 +121,25 @@ class _BackwardFunction(Function):
 
 
 def _transpose_backward(geometry: Geometry, outer: Tensor, input: Tensor, indices: Tensor | None) -> Tensor:
-    op, args = geometry.op, geometry.windows.args
-    if op.family.reduction == "max":
+    op, args = geometry.op, geometry.args
+    if op.has_indices:
         if indices is None:
-            indices = stock.forward(op, input.detach(), args, True)[1]
+            indices = op.stock_forward(input.detach(), (), args, True)[1]
         return pick(outer, indices, op.rank)
     if obstacle(outer):
-        return stock.forward(op, outer, args, False)
-    plan = plan_for(op, outer, args, False, True)
-    return APPLY[op.family](outer, plan, execute.choose(plan))
+        return op.stock_forward(outer, (), args, False)
+    return APPLY[op](outer, plan_for(op, outer, (), args, False, True))
 
 
 def pick(values: Tensor, indices: Tensor, rank: int) -> Tensor:
-    """The cells of each plane that the indices name, and 0 for index -1."""
-    planes = values.reshape(*values.shape[:-rank], -1)
+    """The elements of each channel that the indices name, and 0 for index -1."""
+    channels = values.reshape(*values.shape[:-rank], -1)
     flat = indices.flatten(-rank).long()
-    return planes.gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, 0).reshape(indices.shape)
+    return channels.gather(-1, flat.clamp(min=0)).masked_fill(flat < 0, 0).reshape(indices.shape)
 
 
-# One class for each family, so that a graph or a profile names the op.
-class MaxPoolingFunction(_PoolingFunction):
-    pass
-
-
-class AvgPoolingFunction(_PoolingFunction):
-    pass
-
-
-class AdaptiveMaxPoolingFunction(_PoolingFunction):
-    pass
-
-
-class AdaptiveAvgPoolingFunction(_PoolingFunction):
-    pass
-
-
-class ReflectionPadFunction(_PoolingFunction):
-    pass
-
-
-APPLY = {
-    MAX: bare_apply(MaxPoolingFunction),
-    AVG: bare_apply(AvgPoolingFunction),
-    ADAPTIVE_MAX: bare_apply(AdaptiveMaxPoolingFunction),
-    ADAPTIVE_AVG: bare_apply(AdaptiveAvgPoolingFunction),
-    REFLECTION: bare_apply(ReflectionPadFunction),
+# One class for each kind of op, so that a graph or a profile names it.
+FUNCTIONS: dict[str, type[Function]] = {
+    name: type(name, (_Function,), {"__module__": __name__}) for name in {op.function for op in OPS.values()}
 }
+APPLY: dict[Op, Callable[..., Any]] = {op: bare_apply(FUNCTIONS[op.function]) for op in OPS.values()}

@@ -1,72 +1,127 @@
 """The eager entrance: it serves plain tensors, and hands everything else to stock untouched."""
 
-from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch.compiler import is_dynamo_compiling
+from torch import Tensor, is_autocast_enabled, is_grad_enabled
 from torch.overrides import has_torch_function_unary
 
-from dnnl_ops.engines.stock import inside
-from dnnl_ops.entrances import aten
+from dnnl_ops.entrances import aten, out
 from dnnl_ops.entrances.autograd import APPLY
-from dnnl_ops.problem.ops import MAX, Op
-from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.problem.arguments import InvalidCall
+from dnnl_ops.problem.op import Autocast, Op, Operands, Request
 from dnnl_ops.routing import execute
-from dnnl_ops.routing.plans import known_plan, plan_for
-from dnnl_ops.routing.report import open_reports
+from dnnl_ops.routing.cache import known_plan, plan_for
+from dnnl_ops.routing.execute import Stock, choose
+from dnnl_ops.routing.guard import this_call, to_stock
+from dnnl_ops.routing.plans import ForwardPlan
+from dnnl_ops.routing.report import open_reports, this_thread
 from dnnl_ops.routing.settings import current
-from dnnl_ops.torch_private.eager import has_only_a_default_device, obstacle, uncompiled, unobserved
+from dnnl_ops.torch_private.eager import (
+    PLAIN_TYPES,
+    has_only_a_default_device,
+    obstacle,
+    storage_obstacle,
+    uncompiled,
+    unobserved,
+)
 from dnnl_ops.torch_private.shortcuts import is_tracing
+
+_TINY = "the tensor is so small that PyTorch is as fast: batch such calls, if they add up"
+_NO_AUTOCAST = Autocast.NOTHING  # An enum's member is slow to look up.
+_PLAIN_OPERANDS = frozenset((*PLAIN_TYPES, type(None)))
 
 
 @uncompiled
-def pool(
-    op: Op,
-    input: Tensor,
-    args: tuple[Any, ...],
-    indices: bool,
-    stock: Callable[..., Any],
-    stock_args: tuple[Any, ...],
-) -> Any:
-    """Run `op` with aten's `args`. `stock(*stock_args)` is the same call as the user made it."""
-    if is_dynamo_compiling():
-        return stock(*stock_args)
+def serve(request: Request, stock: Stock) -> Any:
+    """Run a request. `stock` is the same call as the user made it."""
+    if this_call.routed:
+        return stock[0](*stock[1], **stock[2])
+    op, input, operands, args, indexed = request
+    if stock[2] and stock[2].get("out") is not None:
+        return out.serve(request, stock)
+    casts = op.autocast is not _NO_AUTOCAST and is_autocast_enabled("cpu")
     plan = None
-    # A tiny call is stock's whatever else holds, so first check only that its shape is safe to read.
-    if type(input) is Tensor and not has_torch_function_unary(input) and not is_tracing():
-        plan = known_plan(op, input, args, indices, input.requires_grad and is_grad_enabled())
-        if plan and plan.tiny and not open_reports and current.engine == "auto":
-            return stock(*stock_args)
-    if inside.eager or inside.routing:
-        return stock(*stock_args)
-    if reason := obstacle(input):
-        if has_only_a_default_device(input):
-            with unobserved():
-                return pool(op, input, args, indices, stock, stock_args)
-        return hand_over(op, input, reason, stock, stock_args)
-    try:
-        plan = plan or plan_for(op, input, args, indices, input.requires_grad and is_grad_enabled())
-    except InvalidCall as error:
-        return hand_over(op, input, str(error), stock, stock_args)
-    if plan.autocasts and not (indices and op.family is MAX):  # Autocast passes over max_pool3d_with_indices.
-        if not input.is_cpu:
-            return stock(*stock_args)  # The device's own autocast and pooling kernels take it from here.
-        if torch.is_autocast_enabled("cpu"):
-            return pool(op, input.float(), args, indices, stock, stock_args)
-    choice = execute.choose(plan)
-    if plan.training and choice.routes:
-        return APPLY[op.family](input, plan, choice)
-    return execute.run(plan, choice, stock, stock_args, input)
+    # Some calls are stock's whatever else holds, so first check only that their shapes are safe to read.
+    readable = type(input) is Tensor and not has_torch_function_unary(input) and not is_tracing()
+    if readable and not casts and (not operands or _PLAIN_OPERANDS.issuperset(map(type, operands))):
+        training = input.requires_grad or (_any_requires_grad(operands) if operands else False)
+        plan = known_plan(op, input, operands, args, indexed, training and is_grad_enabled())
+        if plan and not open_reports and (_is_tiny(op, plan, input) or not choose(plan).kernels):
+            return to_stock(*stock)
+
+    if reason := obstacle(input) or (operands and _operand_obstacle(input, operands)):
+        return _serve_if_plain_beneath(request, reason, stock)
+    if op.autocast is not _NO_AUTOCAST and not input.is_cpu and (casts or is_autocast_enabled("dpcpp")):
+        return _hand_over(op, input, "autocast is on for the device", stock)
+    if casts:
+        input, *operands = _autocast(op.autocast_of(indexed), (input, *operands))
+    if plan is None:
+        try:
+            training = is_grad_enabled() and _any_requires_grad((input, *operands))
+            plan = plan_for(op, input, operands, args, indexed, training)
+        except InvalidCall as error:
+            return _hand_over(op, input, str(error), stock)
+    if plan.tiny and _is_tiny(op, plan, input):
+        return execute.leave_to_stock(plan, _TINY, stock)
+    if plan.training and choose(plan).kernels:
+        return APPLY[op](input, plan, *operands)
+    return execute.forward(plan, input, operands, stock)
 
 
-def hand_over(op: Op, input: Any, reason: str, stock: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    """Give stock a call that this entrance cannot serve. Our aten kernels may yet take it, and record it."""
-    inside.eager = True
-    try:
-        if aten.covers(input):
-            return stock(*args)
-        return execute.refuse(op, "forward", input, reason, stock, args)
-    finally:
-        inside.eager = False
+def _is_tiny(op: Op, plan: ForwardPlan, input: Tensor) -> bool:
+    """Where our aten kernel stands before stock's, the way to stock is the longer one."""
+    return plan.tiny and current().engine == "auto" and op not in aten.on_cpu and input.is_cpu
+
+
+def _any_requires_grad(tensors: Operands) -> bool:
+    for tensor in tensors:  # noqa: SIM110 (three times as quick as any())
+        if tensor is not None and tensor.requires_grad:
+            return True
+    return False
+
+
+def _operand_obstacle(input: Tensor, operands: Operands) -> str:
+    for tensor in operands:
+        if tensor is not None:
+            if reason := storage_obstacle(tensor) if type(tensor) in PLAIN_TYPES else obstacle(tensor):
+                return reason
+            if tensor.is_cpu is not input.is_cpu:
+                return "the tensors are on different devices"
+    return ""
+
+
+def _autocast(policy: Autocast, tensors: Operands) -> list[Any]:
+    if policy is Autocast.NOTHING:
+        return list(tensors)
+    dtype = torch.float32 if policy is Autocast.FLOAT32 else torch.get_autocast_dtype("cpu")
+    eligible = torch.float32, torch.bfloat16, torch.float16
+    return [x.to(dtype) if x is not None and x.dtype in eligible else x for x in tensors]
+
+
+def _serve_if_plain_beneath(request: Request, reason: str, stock: Stock) -> Any:
+    """A default device changes none of our ops. Nor does a subclass whose __torch_function__ is off."""
+    op, input, operands, args, indexed = request
+    tensors = input, *operands
+    if has_only_a_default_device(tensors):
+        with unobserved():
+            return serve(request, stock)
+    if not _PLAIN_OPERANDS.issuperset(map(type, tensors)) and all(map(_is_passive, tensors)):
+        plain = [x if type(x) in _PLAIN_OPERANDS else Tensor.as_subclass(x, Tensor) for x in tensors]  # type: ignore[arg-type]
+        return serve((op, plain[0], plain[1:], args, indexed), stock)  # type: ignore[arg-type]
+    return _hand_over(op, input, reason, stock)
+
+
+def _is_passive(tensor: Tensor | None) -> bool:
+    return tensor is None or (isinstance(tensor, Tensor) and not obstacle(tensor, any_type=True))
+
+
+def _hand_over(op: Op, input: Any, reason: str, stock: Stock) -> Any:
+    """Give stock a call that is not yet routed. It may come back, here or at the aten level."""
+    function, args, kwargs = stock
+    recorded, start = this_thread.recorded, perf_counter()
+    result = function(*args, **kwargs)
+    if open_reports and this_thread.recorded == recorded:
+        execute.note_refusal(op, "forward", input, reason, start)
+    return result

@@ -1,44 +1,42 @@
 """The out= forms: the checks and the resizing that torch gives its own."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from dnnl_ops.engines import stock
-from dnnl_ops.problem import geometry
-from dnnl_ops.problem.ops import Op
-from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.problem.arguments import InvalidCall
+from dnnl_ops.problem.geometry import Geometry
+from dnnl_ops.problem.op import Args, Op, Request
 from dnnl_ops.routing import execute
-from dnnl_ops.routing.plans import plan_for
+from dnnl_ops.routing.cache import plan_for
+from dnnl_ops.routing.execute import Stock
+from dnnl_ops.routing.guard import to_stock
 from dnnl_ops.torch_private.eager import obstacle
 
 
 def _span(tensor: Tensor, shape: Sequence[int], strides: Sequence[int]) -> range:
-    cells = (
+    count = (
         0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     )
-    return range(tensor.storage_offset(), tensor.storage_offset() + cells)
+    return range(tensor.storage_offset(), tensor.storage_offset() + count)
 
 
 def _overlaps(input: Tensor, out: Tensor, shape: Sequence[int], strides: Sequence[int]) -> bool:
-    """Whether `out`, laid out so, would share a cell with the input."""
+    """Whether `out`, laid out so, would share an element with the input."""
     if out.untyped_storage() is not input.untyped_storage():
         return False
     read, written = _span(input, input.shape, input.stride()), _span(out, shape, strides)
     if not range(max(read.start, written.start), min(read.stop, written.stop)):
         return False
-    # The two interleave, or they collide: mark the cells of one, and look for marks under the other.
+    # The two interleave, or they collide: mark the elements of one, and look for marks under the other.
     marks = torch.zeros(max(read.stop, written.stop), dtype=torch.bool, device="cpu")
     marks.as_strided(input.shape, input.stride(), read.start).fill_(True)
     return bool(marks.as_strided(shape, strides, written.start).any())
 
 
-def prepare(out: Tensor, dtype: torch.dtype, input: Tensor, checked: geometry.Geometry) -> None:
+def prepare(out: Tensor, dtype: torch.dtype, input: Tensor, checked: Geometry) -> None:
     """Refuse an `out` that cannot take the result, and resize one that has another shape."""
     name, shape = checked.op.name, checked.output_shape
     if out.dtype != dtype:
@@ -64,29 +62,26 @@ def prepare(out: Tensor, dtype: torch.dtype, input: Tensor, checked: geometry.Ge
         out.resize_(shape).as_strided_(shape, strides)
 
 
-def pool_into(
-    op: Op, input: Tensor, args: tuple[Any, ...], out: Tensor, indices: Tensor | None = None
-) -> None:
+def write_into(op: Op, input: Tensor, args: Args, out: Tensor, indices: Tensor | None = None) -> None:
     """Write an op's result into `out`, and its indices into `indices` if that is given."""
     indexed = indices is not None
-    stock_args = op, input, args, indexed
+    stock = op.stock_forward, (input, (), args, indexed)
     try:
-        checked = geometry.check(op, input.shape, input.stride(), args, indexed)
+        geometry = op.check(input, (), args, indexed)
     except InvalidCall as error:
-        execute.quietly(stock.forward, stock_args)  # for stock's own error
+        to_stock(*stock)  # for stock's own error
         raise RuntimeError(f"{op.name}: {error}") from None
-    prepare(out, input.dtype, input, checked)
+    prepare(out, input.dtype, input, geometry)
     if indices is not None:
-        prepare(indices, torch.int64, input, checked)
+        prepare(indices, torch.int64, input, geometry)
 
     if reason := obstacle(input):
-        result = execute.refuse(op, "forward", input, reason, stock.forward, stock_args)
+        result = execute.refuse(op, "forward", input, reason, stock)
     else:
-        plan = plan_for(op, input, args, indexed, False)
-        direct = not obstacle(out) and not plan.final_strides and out.stride() == plan.target_strides
+        plan = plan_for(op, input, (), args, indexed, False)
+        direct = not obstacle(out) and not plan.final_strides and out.stride() == plan.output_strides
         direct = direct and (torch.is_inference_mode_enabled() or not out.is_inference())
-        choice = execute.choose(plan)
-        result = execute.run(plan, choice, stock.forward, stock_args, input, target=out if direct else None)
+        result = execute.forward(plan, input, (), stock, out if direct else None)
     if indices is not None:
         result, found = result
         indices.copy_(found)
@@ -96,19 +91,15 @@ def pool_into(
         out.copy_(result)
 
 
-def pool_out(
-    op: Op, input: Tensor, args: tuple[Any, ...], out: Tensor, original: Callable[..., Tensor]
-) -> Tensor:
+def serve(request: Request, stock: Stock) -> Tensor:
     """An out= call at the eager entrance, which serves plain tensors and valid arguments only."""
-    by_stock = partial(original, out=out)
-    if is_dynamo_compiling():
-        return by_stock(input, *args)
+    (op, input, _, args, _), out = request, stock[2]["out"]
     if not (reason := obstacle(input) or obstacle(out)):
         try:
-            plan_for(op, input, args, False, False)
+            plan_for(op, input, (), args, False, False)
         except InvalidCall as error:
             reason = str(error)
         else:
-            pool_into(op, input, args, out)
+            write_into(op, input, args, out)
             return out
-    return execute.refuse(op, "forward", input, reason, by_stock, (input, *args))
+    return execute.refuse(op, "forward", input, reason, stock)

@@ -1,74 +1,77 @@
-"""patch() and unpatch()."""
+"""patch() and unpatch(). Each patch() is a claim, and torch is made to match the claims that stand."""
 
 import threading
-from collections.abc import Callable
-from types import FunctionType
+from collections.abc import Iterable
+from typing import get_args
 
-import torch.nn.functional
-
-from dnnl_ops import functional
-from dnnl_ops.engines import stock
-from dnnl_ops.entrances import aten
-from dnnl_ops.entrances.standin import StandIn
-from dnnl_ops.routing import settings
+from dnnl_ops.entrances import aten, standin
+from dnnl_ops.entrances.override import lock
+from dnnl_ops.environment import one_of
+from dnnl_ops.problem.op import Family
 from dnnl_ops.versions import require_torch
 
-_STAND_INS = {
-    name: StandIn(getattr(functional, name), original) for name, original in stock.FUNCTIONS.items()
-}
+_claims: list["_Claim"] = []
 
 
-def _patch_functional(on: bool) -> None:
-    for name, original in stock.FUNCTIONS.items():
-        setattr(torch.nn.functional, name, _STAND_INS[name] if on else original)
-        if isinstance(original, FunctionType):  # A model that kept the original must still pickle.
-            original.__module__ = "dnnl_ops.stock" if on else torch.nn.functional.__name__
+class _Claim:
+    def __init__(self, level: str, families: frozenset[str]) -> None:
+        self.level, self.families, self.thread = level, families, threading.get_ident()
+        self.entered = self.ended = False
+        self._before = _claims.copy()
 
-
-def _patch_aten(on: bool) -> None:
-    if on:
-        require_torch('patch(level="aten")')
-        aten.install("CPU")
-    else:
-        aten.remove("CPU")
-
-
-_LEVELS: dict[str, Callable[[bool], None]] = {"functional": _patch_functional, "aten": _patch_aten}
-_active: set[str] = set()
-_lock = threading.RLock()
-
-
-def _set_levels(levels: set[str]) -> None:
-    with _lock:
-        for level in sorted(_active ^ levels):
-            _LEVELS[level](level in levels)
-            _active.symmetric_difference_update({level})
-
-
-class _Patch:
-    def __init__(self, before: set[str]) -> None:
-        self._before = before
+    def repeats(self, other: "_Claim") -> bool:
+        alike = (self.level, self.families, self.thread) == (other.level, other.families, other.thread)
+        return alike and not other.entered
 
     def __enter__(self) -> None:
-        pass
+        self.entered = True
 
     def __exit__(self, *_: object) -> None:
-        _set_levels(self._before)
+        """Back to what stood before, but blocks that are still open, and other threads, keep their claims."""
+        with lock:
+            self.ended = True
+            later = [claim for claim in _claims if claim not in self._before]
+            kept = [claim for claim in later if claim.entered or claim.thread != self.thread]
+            _settle([claim for claim in self._before + kept if not claim.ended])
 
 
-def patch(level: str = "functional") -> _Patch:
-    """Send torch's pooling here, until unpatch() or the end of a `with` block.
+def _settle(claims: list[_Claim]) -> None:
+    try:
+        _match(claims)
+    except BaseException:  # Ctrl-C must not leave half a patch.
+        _match(claims)
+        raise
+
+
+def _match(claims: list[_Claim]) -> None:
+    _claims[:] = claims
+    standin.cover({family for claim in claims if claim.level == "functional" for family in claim.families})
+    aten.cover("CPU", {family for claim in claims if claim.level == "aten" for family in claim.families})
+
+
+def patch(level: str = "functional", only: Iterable[str] | None = None) -> _Claim:
+    """Send PyTorch's pooling, padding, filters and resampling here, until unpatch() or a `with` ends.
 
     "functional" replaces the functions in torch.nn.functional. "aten" replaces the CPU kernels, which also
-    covers early imports and scripted, traced and exported models. Patching again changes nothing.
+    covers early imports and scripted, traced and exported models. `only` names the families to patch, of
+    "pooling", "padding", "filters" and "resampling". Patching again adds to what is patched.
     """
-    settings.one_of("level", level, tuple(_LEVELS))
-    with _lock:
-        before = set(_active)
-        _set_levels(before | {level})
-    return _Patch(before)
+    one_of("level", level, ("functional", "aten"))
+    names = get_args(Family) if only is None else [only] if isinstance(only, str) else only
+    families = frozenset(one_of("a family in `only`", name, get_args(Family)) for name in names)
+    if level == "aten":
+        require_torch('patch(level="aten")')
+    with lock:
+        before, claim = _claims.copy(), _Claim(level, families)
+        try:
+            _match([*(other for other in before if not claim.repeats(other)), claim])
+        except BaseException:
+            _settle(before)
+            raise
+        return claim
 
 
 def unpatch() -> None:
     """Undo the patch, at both levels."""
-    _set_levels(set())
+    with lock:
+        _settle([])

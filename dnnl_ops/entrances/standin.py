@@ -1,17 +1,23 @@
 """What the patch puts into torch.nn.functional: a wrapper that passes for the function that it replaces."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+import torch.nn.functional
+
+import dnnl_ops.stock  # noqa: F401 (it must see torch's functions before we replace them)
+from dnnl_ops.entrances.wrappers import wrap
+from dnnl_ops.problem.op import Signature
+from dnnl_ops.problem.ops import FAMILIES
 from dnnl_ops.torch_private.eager import uncompiled
 from dnnl_ops.torch_private.script import script_as
 
 
 class StandIn(partial[Any]):
-    """Calls `wrapper`, and in all else is `original`.
+    """Calls our wrapper, and in all else is `original`.
 
     Tensor subclasses, fx passes and torch's compilers keep tables of torch's functions, some filled before
     the patch and some under it. A plain function would miss half of them, so this one equals the original.
@@ -20,15 +26,17 @@ class StandIn(partial[Any]):
 
     __wrapped__: Callable[..., Any]
 
-    def __new__(cls, wrapper: Callable[..., Any], original: Callable[..., Any]) -> "StandIn":
-        # Dynamo compiles the caller of a function of torch's, never the function. It marks code: copy that.
-        code, defaults = wrapper.__code__.replace(), wrapper.__defaults__
-        twin = FunctionType(code, wrapper.__globals__, wrapper.__name__, defaults, wrapper.__closure__)
-        twin.__kwdefaults__ = wrapper.__kwdefaults__
-        self = super().__new__(cls, uncompiled(twin))
+    def __new__(cls, name: str, signature: Signature, original: Callable[..., Any]) -> "StandIn":
+        self = super().__new__(cls, original)
+        # Dynamo compiles the caller of a function of torch's, never the function.
+        vars(self)["_wrapper"] = uncompiled(wrap(name, signature, original))
         vars(self).update(__wrapped__=original, __module__=original.__module__, __doc__=original.__doc__)
         script_as(self, original)
         return self
+
+    def switch(self, on: bool) -> None:
+        """When off it only passes calls on, since a module or another library's patch may still hold it."""
+        self.__setstate__((self._wrapper if on else self.__wrapped__, (), None, vars(self)))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # TorchScript treats functions and builtins in different ways.
@@ -52,3 +60,29 @@ class StandIn(partial[Any]):
 
     def __repr__(self) -> str:
         return f"<{self.__name__}, patched by dnnl-ops>"
+
+
+_stand_ins: dict[str, StandIn] = {}
+
+
+def _is_torchs(function: object) -> bool:
+    if type(function) is FunctionType:  # Not by `__module__`, which functools.wraps copies.
+        return function.__globals__.get("__package__") in ("torch", "torch.nn")
+    return type(function) is BuiltinFunctionType
+
+
+def cover(families: Collection[str]) -> None:
+    """Have the stand-ins of just these families in place. A name that another library holds is left to it."""
+    for family, signatures in FAMILIES.items():
+        on = family in families
+        for name, signature in signatures.items():
+            present = getattr(torch.nn.functional, name)
+            if on and name not in _stand_ins and _is_torchs(present):
+                _stand_ins[name] = StandIn(name, signature, present)
+            if (ours := _stand_ins.get(name)) is not None:
+                original = ours.__wrapped__
+                ours.switch(on)
+                if present is ours or present is original:
+                    setattr(torch.nn.functional, name, ours if on else original)
+                if isinstance(original, FunctionType):  # A model that kept the original must still pickle.
+                    original.__module__ = "dnnl_ops.stock" if on else torch.nn.functional.__name__

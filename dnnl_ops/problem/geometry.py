@@ -1,25 +1,27 @@
-"""The one shape check. Its result gives every form of an op the output's size and strides."""
+"""A checked call's sizes and layouts, which give every form of an op its output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dnnl_ops.problem.ops import ADAPTIVE_AVG, MAX, Op
-from dnnl_ops.problem.windows import Windows, require
+if TYPE_CHECKING:
+    from dnnl_ops.problem.op import Op
 
 Sizes = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Geometry:
-    op: Op
-    windows: Windows
+    """A family extends this with what its kernels need."""
+
+    op: "Op"
+    args: tuple[Any, ...]  # aten's arguments after the tensors, each at full length
     shape: Sizes
+    strides: Sizes
     output_shape: Sizes
-    input_channels_last: bool
-    output_channels_last: bool
+    input_channels_last: bool  # the layout in which a forward kernel reads and writes
+    output_channels_last: bool  # the layout in which stock answers
     gradient_channels_last: bool
-    is_mean: bool  # stock runs it as a plain mean, which saves nothing for backward
 
     @property
     def batch(self) -> int:
@@ -38,35 +40,6 @@ class Geometry:
         return dense_strides(self.shape, self.op.rank, self.gradient_channels_last)
 
 
-def check(
-    op: Op, shape: Sequence[int], strides: Sequence[int], args: Sequence[Any], indexed: bool
-) -> Geometry:
-    """The geometry of a call, or InvalidCall. `indexed` says that a max pool has to find its indices."""
-    rank, shape = op.rank, tuple(shape)
-    require(len(shape) in (rank + 1, rank + 2), f"the input must have {rank + 1} or {rank + 2} dimensions")
-    windows = op.family.windows(shape[-rank:], *args)
-    outputs = tuple(axis.output for axis in windows.axes)
-    is_mean = op.family is ADAPTIVE_AVG and all(size == 1 for size in outputs)
-    require(is_mean or all(size > 0 for size in shape[-rank:]), "the input has an empty side")
-    require(op.family is ADAPTIVE_AVG or shape[-rank - 1] > 0, "the input has no channels")
-
-    channels_last = _suggests_channels_last(op, shape, tuple(strides))
-    batched = len(shape) == rank + 2
-    kept = op.keeps_channels_last or is_mean
-    if op.family is MAX and rank == 1:  # Stock has a kernel of its own for this, without indices.
-        kept = indexed
-    return Geometry(
-        op,
-        windows,
-        shape,
-        output_shape=shape[:-rank] + outputs,
-        input_channels_last=channels_last,
-        output_channels_last=channels_last and kept,
-        gradient_channels_last=channels_last and op.keeps_channels_last and batched and not is_mean,
-        is_mean=is_mean,
-    )
-
-
 def dense_strides(shape: Sizes, rank: int, channels_last: bool) -> Sizes:
     order = list(range(len(shape)))
     if channels_last:
@@ -79,21 +52,13 @@ def dense_strides(shape: Sizes, rank: int, channels_last: bool) -> Sizes:
 
 
 def same_layout(shape: Sequence[int], strides: Sequence[int], others: Sequence[int]) -> bool:
-    """Whether two sets of strides address the same cells."""
+    """Whether two sets of strides address the same elements."""
     return all(size == 1 or one == other for size, one, other in zip(shape, strides, others, strict=True))
 
 
-def _suggests_channels_last(op: Op, shape: Sizes, strides: Sizes) -> bool:
-    """Stock's choice of memory format, by the rule of its `suggest_memory_format`."""
-    if len(shape) == op.rank + 1:  # Of the unbatched ops only max_pool3d keeps the format, if it is exact.
-        if (
-            op.family is not MAX
-            or op.rank != 3
-            or same_layout(shape, strides, dense_strides(shape, 3, False))
-        ):
-            return False
-        return same_layout(shape, strides, dense_strides(shape, 3, True))
-    if op.rank == 1:  # Stock looks after it has made each row a plane.
+def suggests_channels_last(shape: Sizes, strides: Sizes) -> bool:
+    """Stock's choice of memory format for a batch, by the rule of its `suggest_memory_format`."""
+    if len(shape) == 3:  # Stock looks after it has made each row an image.
         shape, strides = (*shape[:2], 1, shape[2]), (*strides[:2], strides[2] * shape[2], strides[2])
     if strides[1] == 0:
         return False

@@ -1,22 +1,11 @@
-"""The geometry rule of each family: its arguments, checked and turned into windows along each axis.
-
-A rule takes the input's spatial sizes, then aten's arguments. Sizes may be symbolic.
-"""
+"""Pooling's windows along each axis: its arguments, checked against the input's sizes."""
 
 from collections.abc import Collection, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
 
-from dnnl_ops.torch_private.eager import REPEATERS
-from dnnl_ops.versions import torch_is_old
-
-INT32_LIMIT = 2**31
-
-
-class InvalidCall(RuntimeError):
-    """The arguments do not fit the op or the input. Routing hands such a call to stock, to raise its own."""
+from dnnl_ops.problem.arguments import integer, per_axis, require
 
 
 class Axis(NamedTuple):
@@ -42,38 +31,6 @@ class Windows(NamedTuple):
     divisor: int = 0  # 0: each window's own size
 
 
-def require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise InvalidCall(problem)
-
-
-def _integer(name: str, value: Any) -> Any:
-    if isinstance(value, torch.SymInt):
-        return value
-    if isinstance(value, torch.Tensor) and value.numel() == 1:
-        value = value.item()
-    require(isinstance(value, Integral) and not isinstance(value, bool), f"{name} must hold integers")
-    require(abs(int(value)) < INT32_LIMIT, f"{name} is too large")
-    return int(value)
-
-
-def _integers(name: str, values: Any, count: int) -> tuple[int, ...]:
-    require(isinstance(values, tuple | list) and len(values) == count, f"{name} must hold {count} integers")
-    return tuple(_integer(name, value) for value in values)
-
-
-def _per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
-    if isinstance(value, tuple | list) and len(value) == 1:
-        value = _integer(name, value[0])
-    elif not isinstance(value, tuple | list):
-        misread = isinstance(value, torch.Tensor) and torch_is_old()
-        require(not misread, f"{name} is a tensor, which this torch may read as an empty list")
-        value = _integer(name, value)
-    values = _integers(name, REPEATERS[rank](value), rank)
-    require(all(value >= least for value in values), f"{name} must be at least {least}")
-    return values
-
-
 def _sliding_axis(size: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool) -> Axis:
     require(padding <= kernel // 2, "padding must be at most half of kernel_size")
     last_start = size + 2 * padding - (kernel - 1) * dilation - 1
@@ -96,10 +53,10 @@ def maximum(
     if stride is None or (isinstance(stride, tuple | list) and not stride):
         stride = kernel_size
     args = (
-        _per_axis("kernel_size", kernel_size, rank, 1),
-        _per_axis("stride", stride, rank, 1),
-        _per_axis("padding", padding, rank, 0),
-        _per_axis("dilation", dilation, rank, 1),
+        per_axis("kernel_size", kernel_size, rank, 1),
+        per_axis("stride", stride, rank, 1),
+        per_axis("padding", padding, rank, 0),
+        per_axis("dilation", dilation, rank, 1),
     )
     axes = tuple(map(_sliding_axis, sizes, *args, [ceil_mode] * rank))
     return Windows((*args, ceil_mode), axes)
@@ -117,7 +74,7 @@ def average(
     sliding = maximum(sizes, kernel_size, stride, padding, 1, ceil_mode)
     require(isinstance(count_include_pad, bool), "count_include_pad must be a bool")
     if divisor_override is not None:
-        divisor_override = _integer("divisor_override", divisor_override)
+        divisor_override = integer("divisor_override", divisor_override)
         require(divisor_override != 0, "divisor_override must not be zero")
     if len(sizes) == 3:
         require(
@@ -133,17 +90,5 @@ def adaptive(sizes: Sequence[int], output_size: Any) -> Windows:
         sized = isinstance(output_size, Collection) and getattr(output_size, "ndim", 1) == 1
         require(sized and len(output_size) == rank, f"output_size must hold {rank} sizes")
         output_size = [old if new is None else new for old, new in zip(sizes, output_size, strict=True)]
-    outputs = _per_axis("output_size", output_size, rank, 0)
+    outputs = per_axis("output_size", output_size, rank, 0)
     return Windows((outputs,), tuple(map(Axis, sizes, outputs)))
-
-
-def reflection(sizes: Sequence[int], padding: Any) -> Windows:
-    if isinstance(padding, Integral):
-        padding = [padding] * 2 * len(sizes)
-    pads = _integers("padding", padding, 2 * len(sizes))
-    axes = []
-    for size, before, after in zip(sizes, pads[-2::-2], pads[::-2], strict=True):
-        require(before < size and after < size, "padding must be less than the side that it reflects")
-        require(before + size + after >= 0, "padding crops more than the whole side")
-        axes.append(Axis(size, before + size + after, kernel=1, padding=before))
-    return Windows((pads,), tuple(axes))

@@ -1,144 +1,138 @@
-"""The work that depends only on shapes, done once and kept in a bounded cache."""
+"""The work that depends only on shapes: a task's buffers, and the engines that can run it."""
 
-from contextlib import suppress
-from marshal import dumps, loads
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from dnnl_ops.engines import Declined, Indices, Kernel, Task, auto, onednn, simd
-from dnnl_ops.problem import geometry
-from dnnl_ops.problem.geometry import dense_strides, same_layout
-from dnnl_ops.problem.ops import Op
-from dnnl_ops.problem.windows import InvalidCall
+from dnnl_ops.engines import Declined, Indices, Kernel, Task, onednn, simd
+from dnnl_ops.engines.auto import RULES
+from dnnl_ops.problem.geometry import Sizes, dense_strides, same_layout
+from dnnl_ops.problem.op import Operands
+from dnnl_ops.torch_private.shortcuts import empty_on_cpu
 
-CAPACITY = 2048
-_INDEX_DTYPES = {Indices.OWN: torch.int32, Indices.STOCK: torch.int64}
-
-
-class Route(NamedTuple):
-    engine: str
-    kernel: Kernel
-    index_dtype: torch.dtype | None  # of the indices that the kernel writes
+_ENGINES = {"onednn": onednn, "simd": simd}
 
 
 class Choice(NamedTuple):
-    routes: tuple[Route, ...]  # to be tried in order
+    kernels: tuple[tuple[str, Kernel], ...]  # each with its engine's name, to be tried in order
     reason: str  # why there are none
-
-
-class Plan:
-    """One task: the buffers that it needs, and the engines that can run it."""
-
-    def __init__(self, task: Task, training: bool = False) -> None:
-        checked, rank = task.geometry, task.geometry.op.rank
-        self.task, self.training = task, training
-        self.direction = "backward" if task.backward else "forward"
-        shapes = checked.shape, checked.output_shape
-        self.source_shape, self.target_shape = reversed(shapes) if task.backward else shapes
-        self.source_strides = dense_strides(self.source_shape, rank, task.channels_last)
-        self.target_strides = dense_strides(self.target_shape, rank, task.channels_last)
-        # Where stock answers in another layout than the input's, the kernel's result is copied into it.
-        self.final_strides = None
-        if not task.backward:
-            if same_layout(self.target_shape, self.target_strides, checked.output_strides):
-                self.target_strides = checked.output_strides
-            else:
-                self.final_strides = checked.output_strides
-        self.autocasts = checked.op.autocasts and task.dtype in (torch.bfloat16, torch.float16)
-        empty = 0 in checked.shape or 0 in checked.output_shape
-        self.tiny = not (task.backward or empty) and auto.is_tiny(task, training)
-        self.choices = _Choices(task, empty, self.tiny)
-        self._backward: dict[int, Plan] = {}
-
-    def backward(self, indices: torch.Tensor | None) -> "Plan":
-        """The plan of the backward pass, given the indices that the forward pass left."""
-        size = 0 if indices is None else indices.element_size()
-        if size not in self._backward:
-            self._backward[size] = Plan(Task(self.task.geometry, self.task.dtype, True, Indices(size)))
-        return self._backward[size]
 
 
 class _Choices(dict[str, Choice]):
     """The choice under each engine setting, made when it is first asked for."""
 
-    def __init__(self, task: Task, empty: bool, tiny: bool) -> None:
-        self._task, self._empty, self._tiny = task, empty, tiny
+    def __init__(self, task: Task[Any]) -> None:
+        self._task = task
 
     def __missing__(self, setting: str) -> Choice:
         return self.setdefault(setting, self._choose(setting))
 
     def _choose(self, setting: str) -> Choice:
-        task = self._task
-        if self._empty:
-            return Choice((), "the tensor is empty")
-        if setting == "auto" and self._tiny:
-            return Choice((), "the tensor is so small that stock is as fast")
-        routes, reason = [], ""
-        for engine in (
-            auto.engines(task) if setting == "auto" else [{"onednn": onednn, "simd": simd}[setting]]
-        ):
-            writes = not task.backward and (task.indices is Indices.STOCK or engine.WRITES_OWN_INDICES)
+        task, kernels, reason = self._task, [], ""
+        if _is_empty(task):
+            return Choice((), "the tensor is empty, so there is nothing to gain")
+        try:
+            engines = (
+                RULES[task.geometry.op.family].engines(task) if setting == "auto" else [_ENGINES[setting]]
+            )
+        except Declined as why:
+            return Choice((), str(why))
+        for engine in engines:
             try:
-                index_dtype = _INDEX_DTYPES.get(task.indices) if writes else None
-                routes.append(Route(engine.NAME, engine.prepare(task), index_dtype))
+                kernels.append((engine.NAME, engine.prepare(task)))
             except Declined as why:
                 reason = str(why)
-        return Choice(tuple(routes), reason)
+        return Choice(tuple(kernels), reason)
 
 
-_plans: dict[object, Plan] = {}
+class Plan:
+    direction: str
+
+    def __init__(self, task: Task[Any]) -> None:
+        geometry = task.geometry
+        self.task, self.choices, self._element_bytes = task, _Choices(task), task.dtype.itemsize
+        self.input_strides = dense_strides(geometry.shape, geometry.op.rank, task.channels_last)
+        self.output_strides = dense_strides(geometry.output_shape, geometry.op.rank, task.channels_last)
 
 
-def known_plan(
-    op: Op, input: torch.Tensor, args: tuple[Any, ...], indices: bool, training: bool
-) -> Plan | None:
-    """The plan of a call on any tensor, if one was made for its like and is quick to find."""
-    try:
-        # Unlike the arguments, marshal's bytes hash lists and tell 2 from 2.0, which stock refuses.
-        return _plans[op, input.shape, input.stride(), input.dtype, indices, training, dumps(args, 2)]
-    except (KeyError, ValueError, TypeError, RuntimeError):  # Not every tensor has plain sizes and strides.
-        return None
+class BackwardPlan(Plan):
+    direction = "backward"
+
+    def launch(
+        self, kernel: Kernel, grad: Tensor, input: Tensor | None, indices: Tensor | None, operands: Operands
+    ) -> Tensor:
+        _require_memory(grad, input, indices, *operands)
+        if grad.stride() != self.output_strides:
+            grad = _in_layout(grad, self.output_strides)
+        if indices is not None and indices.stride() != self.output_strides:
+            indices = _in_layout(indices, self.output_strides)
+        empty = empty_on_cpu if grad.is_cpu else partial(_empty_beside, grad)
+        gradient = empty(self.task.geometry.shape, self.input_strides, self.task.dtype)
+        kernel.run(grad, gradient, indices, input, operands)
+        return gradient
 
 
-def plan_for(op: Op, input: torch.Tensor, args: tuple[Any, ...], indices: bool, training: bool) -> Plan:
-    """The forward plan of a call on a plain tensor, or InvalidCall.
+class ForwardPlan(Plan):
+    direction = "forward"
 
-    `indices` says that the caller wants them, and `training` that our own backward pass will follow.
-    """
-    if plan := known_plan(op, input, args, indices, training):
-        return plan
-    key = op, input.shape, input.stride(), input.dtype, indices, training, _spelling(args)
-    if plan := _plans.get(key):
-        return plan
-    own = training and op.family.reduction == "max"
-    kind = Indices.STOCK if indices else Indices.OWN if own else Indices.NONE
-    checked = geometry.check(op, input.shape, input.stride(), args, indexed=bool(kind))
-    if len(_plans) >= CAPACITY:
-        clear()  # Rebuilding a plan costs less than keeping an order of use on every call.
-    return _plans.setdefault(key, Plan(Task(checked, input.dtype, False, kind), training))
+    def __init__(self, task: Task[Any], training: bool) -> None:
+        super().__init__(task)
+        geometry = task.geometry
+        self.training, self.output_shape = training, geometry.output_shape
+        # Where stock answers in another layout than the input's, the kernel's result is copied into it.
+        self.final_strides = None
+        if same_layout(self.output_shape, self.output_strides, geometry.output_strides):
+            self.output_strides = geometry.output_strides
+        else:
+            self.final_strides = geometry.output_strides
+        self._is_dense = same_layout(geometry.shape, geometry.strides, self.input_strides)
+        self._index_dtype = torch.int64 if task.indices is Indices.STOCK else torch.int32
+        self.tiny = not _is_empty(task) and RULES[geometry.op.family].is_tiny(task, training)
+        self._backward: dict[int, BackwardPlan] = {}
+
+    def launch(self, kernel: Kernel, input: Tensor, operands: Operands, output: Tensor | None) -> Any:
+        if operands or output is not None or input.data_ptr() <= input.storage_offset() * self._element_bytes:
+            _require_memory(input, output, *operands)
+        run, writes_indices, strided = kernel
+        source = input if self._is_dense or strided else _in_layout(input, self.input_strides)
+        empty = empty_on_cpu if input.is_cpu else partial(_empty_beside, input)
+        if output is None:
+            output = empty(self.output_shape, self.output_strides, self.task.dtype)
+        indices = empty(self.output_shape, self.output_strides, self._index_dtype) if writes_indices else None
+        run(source, output, indices, input, operands)
+        if self.final_strides:
+            output = _in_layout(output, self.final_strides)
+            indices = None if indices is None else _in_layout(indices, self.final_strides)
+        return output if indices is None else (output, indices)
+
+    def backward(self, indices: Tensor | None) -> BackwardPlan:
+        """The plan of the backward pass, given the indices that the forward pass left."""
+        size = 0 if indices is None else indices.element_size()
+        if size not in self._backward:
+            self._backward[size] = BackwardPlan(
+                Task(self.task.geometry, self.task.dtype, True, Indices(size))
+            )
+        return self._backward[size]
 
 
-def _spelling(args: tuple[Any, ...]) -> bytes | str:
-    """marshal refuses a torch.Size, and forgets a numpy value's type. Those go by their slower repr."""
-    text = repr(args)
-    with suppress(ValueError):
-        if repr(loads(spelling := dumps(args, 2))) == text:
-            return spelling
-    return text
+def _is_empty(task: Task[Any]) -> bool:
+    return 0 in task.geometry.shape or 0 in task.geometry.output_shape
 
 
-def backward_plan_for(
-    op: Op, grad: torch.Tensor, input: torch.Tensor, args: tuple[Any, ...], indices: torch.Tensor | None
-) -> Plan:
-    """The plan of a backward call that does not come from our own forward pass, or InvalidCall."""
-    forward = plan_for(op, input, args, indices is not None, False)
-    for tensor, dtype in ((grad, input.dtype), (indices, torch.int64)):
-        expected = forward.target_shape, dtype, input.device
-        if tensor is not None and (tensor.shape, tensor.dtype, tensor.device) != expected:
-            raise InvalidCall("the gradient or the indices do not match the output")
-    return forward.backward(indices)
+def _require_memory(*tensors: Tensor | None) -> None:
+    """FSDP frees the storage under its tensors. The address of a view is then its offset alone."""
+    for tensor in tensors:
+        if tensor is not None and tensor.data_ptr() <= tensor.storage_offset() * tensor.element_size():
+            raise Declined("the tensor's memory is not allocated")
 
 
-def clear() -> None:
-    _plans.clear()
+def _empty_beside(tensor: Tensor, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Tensor:
+    return tensor.new_empty_strided(shape, strides, dtype=dtype)
+
+
+def _in_layout(tensor: Tensor, strides: Sizes) -> Tensor:
+    if same_layout(tensor.shape, tensor.stride(), strides):
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor.detach())

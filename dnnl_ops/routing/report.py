@@ -1,10 +1,9 @@
 """record(): which engine ran each call, and why."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
@@ -28,18 +27,24 @@ Call = tuple[str, str, tuple[int, ...], torch.dtype | None, str, str]
 
 class Report:
     def __init__(self) -> None:
-        self._rows: dict[Call, Row] = {}
-        self._thread = threading.current_thread()
+        # Each thread counts by itself. A lock would hang a signal handler or finaliser that pools inside it.
+        self._counts: dict[tuple[Call, int], Row] = {}
+        self._thread = threading.get_ident()
+        self._covers_all = self._thread == threading.main_thread().ident
 
     @property
     def rows(self) -> list[Row]:
         """One row for each kind of call, in order of first appearance."""
-        with _lock:
-            return [replace(row) for row in self._rows.values()]
+        rows: dict[Call, Row] = {}
+        for (call, _), counted in self._counts.copy().items():
+            row = rows.setdefault(call, Row(*call))
+            row.calls += counted.calls
+            row.seconds += counted.seconds
+        return list(rows.values())
 
     def __str__(self) -> str:
-        if not self._rows:
-            return "No pooling call reached dnnl-ops."
+        if not self._counts:
+            return "No call reached dnnl-ops."
         table = [("op", "direction", "shape", "dtype", "engine", "calls", "ms", "reason")]
         for row in self.rows:
             shape, dtype = "x".join(map(str, row.shape)), str(row.dtype).removeprefix("torch.")
@@ -49,33 +54,34 @@ class Report:
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
 
 
+class _Thread(threading.local):
+    recorded = 0  # how many of its calls have been counted
+
+
 open_reports: list[Report] = []
-_lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+this_thread = _Thread()
 
 
 def add(call: Call, seconds: float) -> None:
     """Count one call in every open report that covers this thread."""
-    owners = threading.current_thread(), threading.main_thread()
-    with _lock:
-        for report in open_reports:
-            if report._thread in owners:
-                row = report._rows.setdefault(call, Row(*call))
-                row.calls += 1
-                row.seconds += seconds
+    thread = threading.get_ident()
+    this_thread.recorded += 1
+    for report in open_reports.copy():
+        if report._covers_all or report._thread == thread:
+            row = report._counts.setdefault((call, thread), Row(*call))
+            row.calls += 1
+            row.seconds += seconds
 
 
 @contextmanager
 def record() -> Iterator[Report]:
-    """Collect the pooling calls made inside the block.
+    """Collect the calls that reach dnnl-ops inside the block.
 
     A report opened in the main thread covers every thread; one opened elsewhere covers its own.
     """
     report = Report()
-    with _lock:
-        open_reports.append(report)
+    open_reports.append(report)
     try:
         yield report
     finally:
-        with _lock:
-            open_reports.remove(report)
+        open_reports.remove(report)

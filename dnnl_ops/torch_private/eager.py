@@ -1,22 +1,15 @@
 """What the way of an eager call needs from torch's private API."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
-from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
-# How torch.nn turns an int into one value for each axis.
-from torch.nn.modules.utils import _pair, _single, _triple
-
-# The mode behind torch.set_default_device, which changes only what factory functions do.
-from torch.utils._device import DeviceContext
-
-from dnnl_ops.torch_private.shortcuts import is_tracing
+from dnnl_ops.torch_private.shortcuts import is_tracing, optional
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-REPEATERS = {1: _single, 2: _pair, 3: _triple}
 
 # No public call tells whether a tensor is plain bytes in host memory. Its dispatch keys do, in one look-up:
 # negated views, zero tensors, wrappers, and sparse, nested, named and quantized tensors all carry their own.
@@ -33,8 +26,10 @@ _obstacles: dict[int, str] = {}
 # Nor does any tell whether something is watching or transforming this thread's ops.
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _transforming = torch._C._are_functorch_transforms_active
+_is_included = torch._C._dispatch_tls_is_dispatch_key_included
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 _has_torch_function = torch.overrides.has_torch_function_unary
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
 def storage_obstacle(tensor: torch.Tensor) -> str:
@@ -51,11 +46,11 @@ def storage_obstacle(tensor: torch.Tensor) -> str:
         return _obstacles.setdefault(keys.raw_repr(), why)
 
 
-def obstacle(tensor: torch.Tensor) -> str:
+def obstacle(tensor: torch.Tensor, any_type: bool = False) -> str:
     """Why a call on this tensor has to go through torch's dispatcher, or "" if it need not."""
-    if type(tensor) not in _PLAIN_TYPES:
-        return f"the input is a {type(tensor).__name__}"
-    if _has_torch_function(tensor) or _dispatch_modes():
+    if type(tensor) not in PLAIN_TYPES and not any_type:
+        return f"the tensor is a {type(tensor).__name__}: use patch(level='aten') or `dnnl-ops run`"
+    if _has_torch_function(tensor) or _dispatch_modes() or _is_included(_PRE_DISPATCH):
         return "a torch function or dispatch mode is active"
     if _transforming() or forward_ad._current_level >= 0:
         return "a torch.func transform or forward AD is active"
@@ -69,11 +64,16 @@ def is_intercepted() -> bool:
     return bool(_dispatch_modes()) or _transforming() or forward_ad._current_level >= 0
 
 
-def has_only_a_default_device(tensor: torch.Tensor) -> bool:
-    """Whether no __torch_function__ but the default device's would see a call on this tensor."""
-    if type(tensor) not in _PLAIN_TYPES or not _has_torch_function(tensor):
+# The mode behind torch.set_default_device, which changes only what factory functions do.
+_DeviceContext = optional("torch.utils._device:DeviceContext", None)
+
+
+def has_only_a_default_device(tensors: Iterable[Any]) -> bool:
+    """Whether no __torch_function__ but the default device's would see a call on these tensors."""
+    tensors = [tensor for tensor in tensors if tensor is not None]
+    if not _DeviceContext or not all(type(x) in PLAIN_TYPES and _has_torch_function(x) for x in tensors):
         return False
-    return {type(mode) for mode in torch.overrides._get_current_function_mode_stack()} == {DeviceContext}
+    return {type(mode) for mode in torch.overrides._get_current_function_mode_stack()} == {_DeviceContext}
 
 
 def uncompiled(function: _Function) -> _Function:
@@ -83,14 +83,20 @@ def uncompiled(function: _Function) -> _Function:
     passes over torch's own. The public `torch.compiler.disable` imports Dynamo, costs a microsecond a call,
     and also breaks the graphs that trace through the function.
     """
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    with suppress(AttributeError, TypeError):  # Without the mark, Dynamo spends time on our frames.
+        frames = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return function
+
+
+# Without it we always save as stock does, which costs a copy of the indices.
+_saving_hooks = optional("torch._C:_autograd._top_saved_tensors_default_hooks", lambda ignore_tracing: ())
 
 
 def saved_tensors_are_hooked() -> bool:
     """Whether checkpointing or another hook will see what a Function saves. No public call says."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    return _saving_hooks(False) is not None
 
 
 # Reading a subclass's shape for the report must not show up as a call in its __torch_function__.

@@ -36,7 +36,9 @@ def test_contestants_take_turns_and_their_context_is_not_timed(clock):
 
 
 def test_a_slow_contestant_runs_the_fewest_rounds(clock):
-    timings = race({"slow": Contestant(lambda: clock.append(("slow", 2)), clock=clock)}, Effort(rounds=9, seconds=1))
+    timings = race(
+        {"slow": Contestant(lambda: clock.append(("slow", 2)), clock=clock)}, Effort(rounds=9, seconds=1)
+    )
     assert timings["slow"].samples == [2] * timing.MIN_ROUNDS
 
 

@@ -42,19 +42,21 @@ def engines(report):
 
 
 def test_every_op_runs_on_an_engine_forward_and_backward():
+    ops = [op for op in OPS.values() if op.family == "pooling" or op.stem == "reflection_pad"]
+
     def call(op, x):
-        if op.family.reduction == "reflect":
+        if op.family == "padding":
             return F.pad(x, (2, -1) * op.rank, "reflect")
         return getattr(F, op.name)(x, 3)
 
     def function(*inputs):
-        return [call(op, x) for op, x in zip(OPS.values(), inputs, strict=True)]
+        return [call(op, x) for op, x in zip(ops, inputs, strict=True)]
 
-    inputs = [torch.randn(2, 3, *[7] * op.rank) for op in OPS.values()]
+    inputs = [torch.randn(2, 3, *[7] * op.rank) for op in ops]
     with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
         actual = with_gradients(compiled(function), *inputs)
     torch.testing.assert_close(actual, with_gradients(function, *inputs), check_stride=True)
-    kernels = {f"{op.family.name}{op.aten_rank}d" for op in OPS.values()}
+    kernels = {op.name for op in ops if op.aten.forward}
     assert engines(report) == {(name, way): "simd" for name in kernels for way in ("forward", "backward")}
 
 

@@ -15,18 +15,18 @@ from support.calls import EDGES, FAMILIES, FLOATS, draw, values
 from support.oracle import Call, assert_same, channels_last, check, engines, parts
 
 import dnnl_ops
-from dnnl_ops.engines import simd
-from dnnl_ops.routing import settings as ours
+from dnnl_ops import environment
+from dnnl_ops.engines.simd import library as simd
 
 BYTES = (torch.uint8, torch.int8)
 SEEDS = st.randoms(use_true_random=True)
 
 
-@pytest.fixture(autouse=True, params=ours.INSTRUCTION_SETS)
+@pytest.fixture(autouse=True, params=environment.INSTRUCTION_SETS)
 def isa(request, monkeypatch, fresh_plans):
     if request.param not in simd.instruction_sets():
         pytest.skip(f"this CPU has no {request.param}")
-    monkeypatch.setattr(ours, "isa_ceiling", request.param)
+    monkeypatch.setattr(environment, "ISA_CEILING", request.param)
     assert f"libkernels_{request.param}.so" in repr(simd.library())
     torch.set_num_threads(1)
 
@@ -87,7 +87,7 @@ def calls_of_output_width(width):
 
 @pytest.mark.parametrize("dtype", FLOATS + BYTES, ids=str)
 def test_widths_and_channels_round_each_vector_boundary(dtype, isa):
-    rng, lanes = random.Random(0), {"baseline": 16, "avx2": 32, "avx512": 64}[ours.isa_ceiling]
+    rng, lanes = random.Random(0), {"baseline": 16, "avx2": 32, "avx512": 64}[environment.ISA_CEILING]
     # A vector holds cells as they are stored, or widened to float32.
     counts = {lanes // dtype.itemsize, lanes // max(dtype.itemsize, 4)}
     for size in sorted({times * count + off for count in counts for times in (1, 2) for off in (-1, 0, 1)}):

@@ -1,4 +1,4 @@
-"""Writes this folder's pickles. They were made by release 0.1 (commit e2e3777), and must not be made again."""
+"""Writes this folder's pickles. Release 0.1 (commit e2e3777) made them, and they must stay as they are."""
 
 import pickle
 from pathlib import Path

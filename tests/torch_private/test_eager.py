@@ -11,11 +11,6 @@ class Subclass(torch.Tensor):
     pass
 
 
-def test_repeaters():
-    assert [eager.REPEATERS[rank](2) for rank in (1, 2, 3)] == [(2,), (2, 2), (2, 2, 2)]
-    assert eager.REPEATERS[2]([1, 2]) == (1, 2)
-
-
 def test_plain_tensors_meet_no_obstacle(device):
     with torch.inference_mode():
         frozen = torch.ones(3, device=device)
@@ -63,14 +58,14 @@ def test_transforms_and_tracing_are_obstacles():
 
 def test_has_only_a_default_device():
     plain = torch.ones(1)
-    assert not eager.has_only_a_default_device(plain)
+    assert not eager.has_only_a_default_device([plain])
     with torch.device("cpu"):
-        assert eager.has_only_a_default_device(plain)
-        assert not eager.has_only_a_default_device(plain.as_subclass(Subclass))
+        assert eager.has_only_a_default_device([plain])
+        assert not eager.has_only_a_default_device([plain, plain.as_subclass(Subclass)])
         with BaseTorchFunctionMode():
-            assert not eager.has_only_a_default_device(plain)
+            assert not eager.has_only_a_default_device([plain])
         with eager.unobserved():
-            assert not eager.has_only_a_default_device(plain)
+            assert not eager.has_only_a_default_device([plain])
 
 
 def test_saved_tensors_are_hooked():

@@ -16,7 +16,8 @@ NEW_SHAPES = 7
 
 def _tiny_cases(direction: str) -> list[Case]:
     tiny = []
-    for name, op in OPS.items():
+    for name in (*POOLS, "reflection_pad1d", "reflection_pad2d", "reflection_pad3d"):
+        op = OPS[name]
         shape = (1, 2, *[4] * op.rank)
         if name not in POOLS:
             tiny.append(Workload(name, "pad", shape, {"pad": [1, 1] * op.rank, "mode": "reflect"}))

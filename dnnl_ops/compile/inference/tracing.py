@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode, is_tensor_method_or_property
 from dnnl_ops.compile.inference.graph import Graph, call_module
 from dnnl_ops.compile.inference.proxy import Proxy
 from dnnl_ops.compile.inference.state import State
-from dnnl_ops.engines.stock import inside
+from dnnl_ops.routing.guard import this_call
 from dnnl_ops.torch_private.modules import hooks, intercept_calls
 
 _METADATA = {"__get__", "__len__", "data_ptr", "dim", "is_inference", "is_floating_point", "numel", "size"}
@@ -41,13 +41,16 @@ class Tracer(GraphAppendingTracer):
         with intercept_calls(self.root.modules(), self._on_call):
             state, generator = State(self.root.modules()), random.getstate()
             self._own_tensors = set(map(id, state.tensors))
-            was_inside, inside.eager = inside.eager, True  # The patch has nothing to do, or to record.
+            was_inside, this_call.routed = (
+                this_call.routed,
+                True,
+            )  # The patch has nothing to do.
             try:
                 self._run(args, kwargs)
                 if state.changed() or random.getstate() != generator or self._has_leaked():
                     raise TraceError("the forward has effects that a graph would not repeat")
             finally:
-                inside.eager = was_inside
+                this_call.routed = was_inside
                 state.restore()
                 random.setstate(generator)
 

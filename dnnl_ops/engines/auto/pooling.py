@@ -1,4 +1,4 @@
-"""The fixed rules of engine="auto". docs/performance.md shows the measurements behind them."""
+"""When pooling is worth an engine, and which."""
 
 from math import prod
 from types import ModuleType
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from dnnl_ops.engines import Indices, Task, onednn, simd
-from dnnl_ops.problem.ops import MAX, REFLECTION
+from dnnl_ops.problem.pooling import MaxPool, PoolGeometry, Reduction
 
 _K = 1024
 
@@ -22,58 +22,52 @@ class _BreakEven(NamedTuple):
 # By how well stock does the work.
 _CELL_BY_CELL = _BreakEven(4 * _K, 32 * _K)
 _ROW_BY_ROW = _BreakEven(32 * _K, 64 * _K)
-_COPYING_ROWS = _BreakEven(128 * _K, 32 * _K)
 _PIXELS_SLOWLY = _BreakEven(32 * _K, 256 * _K)
 _PIXEL_BY_PIXEL = _BreakEven(128 * _K, 512 * _K)
-_COPYING_PIXELS = _BreakEven(4096 * _K, 4096 * _K)
 
 
-def _break_even(task: Task) -> _BreakEven:
+def _break_even(task: Task[PoolGeometry]) -> _BreakEven:
     geometry = task.geometry
     op = geometry.op
     if geometry.is_mean:
         return _ROW_BY_ROW
     if geometry.input_channels_last and op.keeps_channels_last and geometry.channels >= 8:
-        if op.family is REFLECTION:
-            return _COPYING_PIXELS
-        return _PIXELS_SLOWLY if op.family is MAX or _window(task) == 1 else _PIXEL_BY_PIXEL
-    if op.family is REFLECTION and op.rank > 1:
-        return _COPYING_ROWS
-    if op.family.adaptive or (op.family is MAX and op.rank == 1 and not task.indices):
+        return _PIXELS_SLOWLY if isinstance(op, MaxPool) or _window(task) == 1 else _PIXEL_BY_PIXEL
+    if op.adaptive or (isinstance(op, MaxPool) and op.rank == 1 and not task.indices):
         return _ROW_BY_ROW
     return _CELL_BY_CELL
 
 
-def _stock_is_right(task: Task, training: bool) -> bool:
+def _stock_is_right(task: Task[PoolGeometry], training: bool) -> bool:
     """False wherever stock could give one of its known wrong answers, or has no kernel."""
     geometry = task.geometry
     op = geometry.op
     if any(axis.may_miss_input for axis in geometry.windows.axes):
         return False
-    if op.family is MAX and op.rank == 3 and geometry.input_channels_last and task.indices:
+    if isinstance(op, MaxPool) and op.rank == 3 and geometry.input_channels_last and task.indices:
         return False
     if task.dtype in (torch.bfloat16, torch.float16):
-        return not training and (op.family.reduction != "avg" or op.rank < 3)
-    if task.dtype.is_floating_point or op.family is REFLECTION:
+        return not training and (op.reduction is Reduction.MAX or op.rank < 3)
+    if task.dtype.is_floating_point:
         return True
-    return op.family is MAX and op.rank > 1 and not geometry.input_channels_last
+    return isinstance(op, MaxPool) and op.rank > 1 and not geometry.input_channels_last
 
 
-def _window(task: Task) -> int:
+def _window(task: Task[PoolGeometry]) -> int:
     return prod(axis.kernel or -(-axis.input // axis.output) for axis in task.geometry.windows.axes)
 
 
-def is_tiny(task: Task, training: bool) -> bool:
+def is_tiny(task: Task[PoolGeometry], training: bool) -> bool:
     """Whether to leave a forward call, and with it its backward, to stock."""
     least = _break_even(task)
     cells = prod(task.geometry.output_shape) * _window(task)
     return cells < (least.training if training else least.forward) and _stock_is_right(task, training)
 
 
-def _suits_onednn(task: Task) -> bool:
+def _suits_onednn(task: Task[PoolGeometry]) -> bool:
     """Channels_last averages need no guard. oneDNN reads each window whole, and is slower to call."""
     geometry = task.geometry
-    if task.backward or task.dtype is not torch.float32 or geometry.op.family.reduction != "avg":
+    if task.backward or task.dtype is not torch.float32 or geometry.op.reduction is Reduction.MAX:
         return False
     cells, window = prod(geometry.shape), _window(task)
     return (
@@ -85,10 +79,10 @@ def _suits_onednn(task: Task) -> bool:
     )
 
 
-def engines(task: Task) -> tuple[ModuleType, ...]:
+def engines(task: Task[PoolGeometry]) -> tuple[ModuleType, ...]:
     """The engines to ask, in order."""
     if _suits_onednn(task):
         return onednn, simd
-    if task.backward and task.geometry.op.family.reduction == "max" and task.indices is Indices.NONE:
+    if task.backward and task.geometry.op.reduction is Reduction.MAX and task.indices is Indices.NONE:
         return (onednn,)  # It ran the forward pass, and left no indices for another.
     return (simd,)
