@@ -1,6 +1,7 @@
 """A case: a workload in one layout, dtype and direction, with seeded tensors to run it on."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -67,8 +68,17 @@ class Case:
 
     @property
     def bytes_needed(self) -> int:
-        elements = math.prod(self.workload.shape) + math.prod(self.workload.output_shape)
-        return elements * BYTES_PER_ELEMENT[self.direction]
+        workload = self.workload
+        needed = workload.elements * BYTES_PER_ELEMENT[self.direction]
+        if workload.kind == "conv" and self.dtype != torch.float32:  # Stock unfolds each group's windows.
+            _, *taps = workload.kwargs["weight"]["shape"]
+            places = math.prod(workload.output_shape) // workload.output_shape[-workload.rank - 1]
+            needed += places * math.prod(taps) * self.dtype.itemsize
+        return needed
+
+    @property
+    def function(self) -> Callable[[torch.Tensor], Any]:
+        return self.workload.bound(self.dtype)
 
     def tensors(self) -> Tensors:
         generator = torch.Generator().manual_seed(0)
@@ -78,6 +88,12 @@ class Case:
             return torch.randn(shape, generator=generator).to(self.dtype, memory_format=memory_format)
 
         input = random(self.workload.shape)
+        if self.workload.quantized:
+            dtype = getattr(torch, self.workload.quantized)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Recent releases of torch deprecate quantized tensors.
+                zero = 128 if dtype == torch.quint8 else 0
+                return Tensors(torch.quantize_per_tensor(input.float(), 1 / 32, zero, dtype))
         return Tensors(input, random(self.workload.output_shape) if self.direction == TRAINING else None)
 
 
@@ -93,10 +109,11 @@ def cases_of(
     direction: str = FORWARD,
     dtype: torch.dtype = torch.float32,
 ) -> list[Case]:
-    """Each workload in each of `layouts` that it has."""
+    """Each workload in each of `layouts` that it has. Quantized ones have no backward."""
     return [
         Case(workload, layout, direction, dtype)
         for layout in layouts
         for workload in workloads
         if layout == NCHW or workload.has_channels_last
+        if direction == FORWARD or not workload.quantized
     ]

@@ -24,6 +24,13 @@ class Engine(str, Enum):
     simd = "simd"
 
 
+class Family(str, Enum):
+    pooling = "pooling"
+    padding = "padding"
+    filters = "filters"
+    resampling = "resampling"
+
+
 class Layout(str, Enum):
     nchw = "nchw"
     channels_last = "channels_last"
@@ -56,12 +63,15 @@ def bench(
             "--filter", metavar="TEXT", help="Only cases with TEXT in their name or op. Repeatable."
         ),
     ] = None,
+    family: Annotated[
+        list[Family] | None, typer.Option(help="Only the cases of this family of ops. Repeatable.")
+    ] = None,
     workloads: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A JSON list of cases to run instead of the built-in.")
     ] = None,
     peers: Annotated[
         bool,
-        typer.Option("--peers", help="Add Inductor, to_mkldnn, ONNX Runtime, OpenVINO, IPEX and the floor."),
+        typer.Option("--peers", help="Add Inductor, to_mkldnn, ONNX Runtime, OpenVINO, OpenCV and IPEX."),
     ] = False,
     models: Annotated[
         bool, typer.Option("--models", help="Time whole models instead of single calls.")
@@ -78,7 +88,7 @@ def bench(
         Path | None, typer.Option(metavar="FILE", help="Draw the comparison (PNG, SVG, PDF).")
     ] = None,
 ) -> None:
-    """Check pooling against stock torch, then time both."""
+    """Check our ops against PyTorch's own, then time both."""
     settings = Settings(
         device=device.value,
         engines=list(dict.fromkeys(choice.value for choice in engine or [])),
@@ -87,6 +97,7 @@ def bench(
         backward=backward,
         threads=threads,
         filters=filters or [],
+        families=[choice.value for choice in family or []],
         workloads=workloads,
         peers=peers,
         models=models,

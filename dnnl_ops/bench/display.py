@@ -14,12 +14,15 @@ from dnnl_ops.bench.results import (
     Result,
     Row,
     allowed_excess,
-    groups,
+    families,
     roles,
     summaries,
 )
+from dnnl_ops.bench.text import NAME_LENGTH, plain
 
 T = TypeVar("T")
+
+PROGRESS_LENGTH = 79  # A line that wraps cannot be redrawn.
 
 
 def progress(items: Sequence[T]) -> Iterator[T]:
@@ -27,7 +30,8 @@ def progress(items: Sequence[T]) -> Iterator[T]:
     start, end = ("\r\x1b[K", "") if sys.stderr.isatty() else ("", "\n")
     try:
         for number, item in enumerate(items, 1):
-            print(f"{start}[{number}/{len(items)}] {item}", end=end, file=sys.stderr, flush=True)
+            line = plain(f"[{number}/{len(items)}] {item}", PROGRESS_LENGTH)
+            print(start + line, end=end, file=sys.stderr, flush=True)
             yield item
     finally:
         print(start, end="", file=sys.stderr, flush=True)
@@ -47,20 +51,20 @@ def _digits(value: float) -> str:
 
 
 def table(title: str, headers: list[str], lines: list[list[str]], text_columns: set[int]) -> None:
-    """Print cells as they are: never cut, wrapped or read as markup."""
+    """Print entries as text: never wrapped, or read as markup or as escape sequences."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(headers):
-        grid.add_column(header, justify="left" if index in text_columns else "right")
+        grid.add_column(plain(header, NAME_LENGTH), justify="left" if index in text_columns else "right")
     for line in lines:
-        grid.add_row(*line)
-    print(f"\n{title}")
+        grid.add_row(*(plain(entry, NAME_LENGTH) for entry in line))
+    print(f"\n{plain(title)}")
     Console(width=10_000, markup=False, emoji=False, highlight=False).print(grid)
 
 
 def show_system(system: dict[str, str]) -> None:
-    width = max(map(len, system))
+    width = min(max(map(len, system), default=0), NAME_LENGTH)
     for key, value in system.items():
-        print(f"{key:{width}}  {value}", flush=True)
+        print(plain(f"{key:{width}}  {value}"), flush=True)
 
 
 def _time(result: Result) -> str:
@@ -70,8 +74,8 @@ def _time(result: Result) -> str:
 
 
 def show_cases(rows: list[Row]) -> None:
-    """A table for each layout and direction, with a line for each case and a column for each contestant."""
-    for (layout, direction), group in groups(rows).items():
+    """A table for each layout, direction and family: a line for each case, a column for each contestant."""
+    for (layout, direction, family), group in families(rows).items():
         contestants = roles(group)
         headers, cells = ["case"], [[row.name for row in group]]
         for name, role in contestants.items():
@@ -86,7 +90,7 @@ def show_cases(rows: list[Row]) -> None:
                 headers.append("over best peer")
                 cells.append([times(row.speedup(name, BEST_PEER)) for row in group])
         text = {index for index, header in enumerate(headers) if header in ("case", "engine")}
-        title = f"{layout}, {direction}: median time, spread, and speed-up over stock"
+        title = f"{family}, {layout}, {direction}: median time, spread, and speed-up over stock"
         table(title, headers, [list(line) for line in zip(*cells, strict=True)], text)
     show_notes(rows)
     show_summaries(rows)
@@ -137,7 +141,7 @@ def show_notes(rows: list[Row]) -> None:
     everything = {row.name for row in rows}
     for (name, note), names in cases.items():
         where = "every case" if len(names) > 1 and names.keys() == everything else ", ".join(names)
-        print(f"  {name}: {note} [{where}]")
+        print(f"  {plain(f'{name}: {note}')} [{plain(where)}]")
 
 
 def show_summaries(rows: list[Row]) -> None:
@@ -150,12 +154,22 @@ def show_summaries(rows: list[Row]) -> None:
             times(summary.worst),
             summary.worst_case,
         ]
-        for key, group in groups(rows).items()
+        for key, group in families(rows).items()
         for summary in summaries(group)
     ]
-    headers = ["layout", "direction", "speed-up of", "cases", "geometric mean", "worst", "worst case"]
-    table("Summary", headers, lines, {0, 1, 2, 6})
+    headers = [
+        "layout",
+        "direction",
+        "family",
+        "speed-up of",
+        "cases",
+        "geometric mean",
+        "worst",
+        "worst case",
+    ]
+    table("Summary", headers, lines, {0, 1, 2, 3, 7})
     for name in (name for name, role in roles(rows).items() if role == "ours"):
         slow = [row for row in rows if (row.excess(name) or 0) > allowed_excess(row.direction)]
-        listed = ", ".join(map(str, slow)) or "none"
-        print(f"\nCases where {name} takes longer than stock + 5% + 5 us (15 us with backward): {listed}")
+        listed = plain(", ".join(map(str, slow))) or "none"
+        limit = "stock + 5% + 5 us (15 us with backward)"
+        print(f"\nCases where {plain(name, NAME_LENGTH)} takes longer than {limit}: {listed}")

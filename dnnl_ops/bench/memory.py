@@ -4,6 +4,7 @@ import resource
 from pathlib import Path
 
 from dnnl_ops.bench import BenchError
+from dnnl_ops.bench.text import quoted
 
 # A container's limit and use, under cgroup v2 and v1.
 CONTAINER_FILES = [
@@ -37,7 +38,7 @@ def require(name: str, needed: int) -> None:
     """Refuse the workload `name` unless `needed` bytes are available."""
     if needed > (room := available()):
         raise BenchError(
-            f"workload {name!r} is too large for memory: checking and timing it takes about "
+            f"workload {quoted(name)} is too large for memory: checking and timing it takes about "
             f"{needed / 2**30:,.1f} GiB, and {room / 2**30:,.1f} GiB is available"
         )
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dnnl_ops.bench import BenchError
-from dnnl_ops.bench.results import STOCK, Row, groups, roles, summarise
+from dnnl_ops.bench.results import STOCK, Row, families, roles, summarise
+from dnnl_ops.bench.text import plain
 
 FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 LABEL_LENGTH = 48
@@ -28,27 +29,29 @@ def require_drawable(path: Path) -> None:
 
 
 def draw(rows: list[Row], title: str, suffix: str) -> bytes:
-    """A panel for each layout and direction, in the format that a file name's `suffix` stands for."""
+    """A panel for each layout, direction and family, in the format that a file name's `suffix` stands for."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    panels = groups(rows)
+    panels = families(rows)
     heights = [len(group) + 4 for group in panels.values()]
     with rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
         figure = Figure(figsize=(9, 1.2 + 0.22 * sum(heights)), layout="constrained")
         grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
         for axes, (key, group) in zip(grid.flat, panels.items(), strict=True):
             _draw_panel(axes, group)
-            axes.set_title(", ".join(key), loc="left")
-        figure.suptitle(title)
-        figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+            axes.set_title(plain(", ".join(filter(None, key)), 2 * LABEL_LENGTH), loc="left")
+        figure.suptitle(plain(title, 3 * LABEL_LENGTH))
+        # Not every contestant runs every family.
+        marks = {line.get_label(): line for axes in grid.flat for line in axes.lines}
+        figure.legend(marks.values(), map(_label, marks), loc="outside lower center", ncols=6)
         picture = io.BytesIO()
         figure.savefig(picture, format=suffix[1:].lower(), dpi=130)
     return picture.getvalue()
 
 
 def _label(name: str) -> str:
-    return name if len(name) <= LABEL_LENGTH else f"{name[: LABEL_LENGTH - 1]}…"
+    return plain(name, LABEL_LENGTH)
 
 
 def _draw_panel(axes: Any, rows: list[Row]) -> None:

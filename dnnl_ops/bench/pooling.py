@@ -1,4 +1,4 @@
-"""The contestants of a pooling case: stock, ours, and the floor."""
+"""The contestants of a single call: stock, ours, and the floor."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +14,7 @@ from dnnl_ops.bench.case import Case, Outcome, Tensors
 from dnnl_ops.bench.check import Reference
 from dnnl_ops.bench.contest import CannotRun, Entrant, first_line, hold
 from dnnl_ops.bench.results import STOCK, Result, Role, Row
+from dnnl_ops.bench.text import quoted
 from dnnl_ops.bench.timing import QUICK, Contestant, Effort
 from dnnl_ops.engines import simd
 
@@ -24,7 +25,7 @@ Entry = tuple[Role, Callable[[Case, Tensors], Contestant]]
 
 
 def stock(case: Case, tensors: Tensors) -> Contestant:
-    return Contestant(tensors.step(case.workload))
+    return Contestant(tensors.step(case.function))
 
 
 @contextmanager
@@ -35,21 +36,28 @@ def patched(engine: Any = None) -> Iterator[None]:
 
 
 def ours(case: Case, tensors: Tensors, engine: str | None = None, device: str = "cpu") -> Contestant:
-    moved = tensors.map(lambda tensor: tensor.to(device))
-    return Contestant(moved.step(case.workload), partial(patched, engine))
+    if case.workload.quantized and device != "cpu":
+        raise CannotRun(f"{device} has no quantized tensors")
+    function = case.workload.bound(case.dtype, lambda tensor: tensor.to(device))
+    return Contestant(tensors.map(lambda tensor: tensor.to(device)).step(function), partial(patched, engine))
 
 
 def floor(case: Case, tensors: Tensors) -> Contestant:
     """Read what the call must read and write what it must write, once each, into memory that exists."""
     input, gradient = tensors
-    index_cells = torch.int64.itemsize // input.itemsize if case.workload.kwargs.get("return_indices") else 0
-    output = input.new_empty(math.prod(case.workload.output_shape) * (1 + index_cells))
+    input = input.int_repr() if input.is_quantized else input
+    if (grid := case.workload.operands(case.dtype).get("grid")) is not None:
+        read = torch.cat([input.flatten(), grid.flatten()])
+    else:
+        read = input
+    per_index = torch.int64.itemsize // input.itemsize if case.workload.kwargs.get("return_indices") else 0
+    output = input.new_empty(math.prod(case.workload.output_shape) * (1 + per_index))
     if gradient is None:
-        return Contestant(partial(simd.floor, input, output))
+        return Contestant(partial(simd.floor, read, output))
     input_gradient = torch.empty_like(input)
 
     def forward_and_backward() -> None:
-        simd.floor(input, output)
+        simd.floor(read, output)
         simd.floor(gradient, input_gradient)
 
     return Contestant(forward_and_backward)
@@ -84,11 +92,14 @@ def _entrants(case: Case, entries: Mapping[str, Entry]) -> dict[str, Entrant]:
     try:
         reference = Reference(case.workload, tensors)
     except (RuntimeError, ValueError, TypeError, IndexError) as error:
-        raise BenchError(f"workload {case.workload.name!r}: torch refuses it: {first_line(error)}") from None
+        name = quoted(case.workload.name)
+        raise BenchError(f"workload {name}: torch refuses it: {first_line(error)}") from None
 
     def check(role: Role, result: Any) -> None:
-        if role in ("ours", "peer"):
-            reference.check(Outcome.of(result), strides=role == "ours")
+        if role == "ours":
+            reference.check(Outcome.of(result))
+        elif role == "peer":
+            reference.check_peer(Outcome.of(result))
 
     return {
         name: Entrant(role, partial(make, case, tensors), partial(check, role))
@@ -107,7 +118,7 @@ def row_of(case: Case, results: dict[str, Result]) -> Row:
         "op": workload.op,
         "shape": workload.shape,
         "kwargs": workload.kwargs,
-        "dtype": str(case.dtype).removeprefix("torch."),
+        "dtype": workload.quantized or str(case.dtype).removeprefix("torch."),
     }
     return Row(workload.name, case.layout, case.direction, results, details)
 

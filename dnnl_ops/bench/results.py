@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from dnnl_ops.bench.case import FORWARD
 from dnnl_ops.bench.timing import Timing
+from dnnl_ops.bench.workloads import FAMILY_OF, QUANTIZED
 
 STOCK = "stock"
 BEST_PEER = "best peer"
@@ -37,6 +38,12 @@ class Row:
 
     def __str__(self) -> str:
         return f"{self.name} ({self.layout})"
+
+    @property
+    def family(self) -> str:
+        """The cases that share a mean. Quantized ones stand apart, as stock's kernels for them are others."""
+        family = FAMILY_OF.get(self.details.get("op", ""), "")
+        return f"quantized {family}" if self.details.get("dtype") in QUANTIZED else family
 
     @property
     def failed(self) -> bool:
@@ -128,6 +135,14 @@ def summaries(rows: list[Row]) -> list[Summary]:
         pairs.append((BEST_PEER, STOCK))
         pairs += [(name, BEST_PEER) for name, role in contestants.items() if role == "ours"]
     return [summary for pair in pairs if (summary := summarise(rows, *pair))]
+
+
+def families(rows: list[Row]) -> dict[tuple[str, str, str], list[Row]]:
+    """The rows by layout, direction and family."""
+    grouped: dict[tuple[str, str, str], list[Row]] = {}
+    for row in rows:
+        grouped.setdefault((row.layout, row.direction, row.family), []).append(row)
+    return grouped
 
 
 def groups(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:

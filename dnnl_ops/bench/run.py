@@ -20,7 +20,7 @@ from dnnl_ops.bench import (
     pooling,
     saving,
     targets,
-    workloads,
+    workload_file,
 )
 from dnnl_ops.bench.case import FORWARD, LAYOUTS, TRAINING, cases_of
 from dnnl_ops.bench.results import Findings
@@ -43,7 +43,7 @@ def run(settings: Settings, json_file: Path | None, plot_file: Path | None) -> N
     _require_outputs(settings, json_file, plot_file)
     if settings.threads:
         torch.set_num_threads(settings.threads)
-    planner = _plan_targets if settings.targets else _plan_models if settings.models else _plan_pooling
+    planner = _plan_targets if settings.targets else _plan_models if settings.models else _plan_calls
     plan = planner(settings)
     if settings.device == "dpcpp":
         try:
@@ -89,7 +89,7 @@ def _require_outputs(settings: Settings, json_file: Path | None, plot_file: Path
         if settings.targets:
             raise BenchError("--targets has no comparison to draw, and cannot be used with --plot")
         plot.require_drawable(plot_file)
-    taken = {(settings.workloads or workloads.BUILT_IN).resolve()}
+    taken = {(settings.workloads or workload_file.BUILT_IN).resolve()}
     for path in filter(None, (json_file, plot_file)):
         saving.require_writable(path)
         if path.resolve() in taken:
@@ -101,8 +101,11 @@ def _versions(packages: tuple[str, ...]) -> dict[str, str]:
     return {name: found.version for name in packages for found in metadata.distributions(name=name)}
 
 
-def _plan_pooling(settings: Settings) -> Plan:
-    listed = workloads.load(settings.workloads or workloads.BUILT_IN)
+def _plan_calls(settings: Settings) -> Plan:
+    listed = workload_file.load(settings.workloads or workload_file.BUILT_IN)
+    listed = [workload for workload in listed if workload.family in (settings.families or [workload.family])]
+    if not listed:
+        raise BenchError(f"no workload is of the family {' or '.join(settings.families)}")
     cases = cases_of(
         settings.filtered(listed, lambda workload: (workload.name, workload.op)),
         LAYOUTS if settings.layout == "both" else (settings.layout,),
@@ -111,7 +114,8 @@ def _plan_pooling(settings: Settings) -> Plan:
     )
     if not cases:
         raise BenchError(
-            "no chosen workload has a channels_last layout: 1-D and one-channel inputs have none"
+            "no chosen workload can run so: 1-D and one-channel inputs have no channels_last layout, "
+            "and quantized ones no backward"
         )
     for case in cases:
         memory.require(case.workload.name, case.bytes_needed)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dnnl_ops.bench import BenchError
-from dnnl_ops.bench.results import Goal, Row, groups, summaries
+from dnnl_ops.bench.results import Goal, Row, families, groups, summaries
 
 FORMAT_VERSION = 1
 
@@ -31,15 +31,22 @@ def document(head: dict[str, Any], rows: list[Row], goals: list[Goal]) -> bytes:
         for (layout, direction), group in groups(rows).items()
         for line in summaries(group)
     ]
+    by_family = [
+        {"layout": layout, "direction": direction, "family": family, **asdict(line)}
+        for (layout, direction, family), group in families(rows).items()
+        for line in summaries(group)
+        if family
+    ]
     targets = [asdict(goal) | {"met": goal.met} for goal in goals]
-    whole = {"format_version": FORMAT_VERSION, **head, "cases": cases, "summary": summary, "targets": targets}
-    return (json.dumps(whole, indent=1) + "\n").encode()
+    body = {"cases": cases, "summary": summary, "families": by_family, "targets": targets}
+    return (json.dumps({"format_version": FORMAT_VERSION, **head, **body}, indent=1) + "\n").encode()
 
 
 def _describe_result(row: Row, name: str) -> dict[str, Any]:
     result = row.results[name]
     timing = result.timing
     return {
+        "role": result.role,
         "seconds": timing and timing.seconds,
         "spread": timing and timing.spread,
         "speedup": row.speedup(name),

@@ -19,6 +19,7 @@ class Settings:
     backward: bool = False
     threads: int | None = None
     filters: list[str] = field(default_factory=list)
+    families: list[str] = field(default_factory=list)
     workloads: Path | None = None
     peers: bool = False
     models: bool = False
@@ -31,6 +32,7 @@ class Settings:
             "--layout": self.layout != "both",
             "--dtype": self.dtype != "float32",
             "--backward": self.backward,
+            "--family": bool(self.families),
             "--workloads": self.workloads is not None,
         }
         if self.targets:

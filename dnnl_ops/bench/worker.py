@@ -5,7 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,9 +24,10 @@ _hosted: dict[str, Contestant] = {}
 class Worker:
     """A child process that calls the functions it is sent."""
 
-    def __init__(self) -> None:
+    def __init__(self, command: Sequence[str] = ()) -> None:
+        """`command` starts a process that calls `serve`. By default, that is this Python."""
         self._process = subprocess.Popen(
-            [sys.executable, "-c", START, *sys.path],
+            command or [sys.executable, "-c", START, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -1,27 +1,27 @@
-"""Workloads: a pooling or padding call with its input's shape, and the files that list them."""
+"""A workload: one call of `torch.nn.functional`, with its input's shape."""
 
-import json
 import math
-import unicodedata
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from dnnl_ops.bench import BenchError
-from dnnl_ops.problem.ops import OPS
+from dnnl_ops.bench import operands
 
-BUILT_IN = Path(__file__).with_name("workloads.json")
-MAX_FILE_BYTES = 2**20
-# Past this, torch cannot even describe a tensor.
-MAX_ELEMENTS = 2**56
-
-POOLS = [name for name in OPS if "pool" in name]
-FIELDS = ("name", "op", "shape", "kwargs")
+POOLS = [
+    f"{kind}_pool{rank}d" for kind in ("max", "avg", "adaptive_avg", "adaptive_max") for rank in (1, 2, 3)
+]
+FAMILY_OF = {
+    **dict.fromkeys(POOLS, "pooling"),
+    "pad": "padding",
+    **dict.fromkeys(("conv1d", "conv2d", "conv3d"), "filters"),
+    **dict.fromkeys(("interpolate", "grid_sample", "affine_grid"), "resampling"),
+}
+QUANTIZED = ("quint8", "qint8")
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,42 @@ class Workload:
     op: str
     shape: tuple[int, ...]
     kwargs: dict[str, Any]
+    """As in a workload file, so with a description in place of each tensor."""
+    quantized: str | None = None
+    """The input's dtype, if that is a quantized one."""
 
-    def __call__(self, input: torch.Tensor) -> Any:
+    def operands(self, dtype: torch.dtype) -> dict[str, Tensor]:
+        """The tensors among the keyword arguments."""
+        return {key: operands.make(key, value).to(dtype).contiguous() for key, value in self._described}
+
+    @property
+    def _described(self) -> list[tuple[str, dict[str, Any]]]:
+        return [(key, value) for key, value in self.kwargs.items() if isinstance(value, dict)]
+
+    def bound(
+        self, dtype: torch.dtype, convert: Callable[[Tensor], Tensor] = lambda tensor: tensor
+    ) -> Callable[[Tensor], Any]:
+        """The call as a function of its input, with operands that are made in `dtype` and then converted."""
+        op = self.op
+        kwargs = self.kwargs | {key: convert(tensor) for key, tensor in self.operands(dtype).items()}
         # Looked up on every call, so that it goes through the patch exactly when that is on.
-        return getattr(F, self.op)(input, **self.kwargs)
+        return lambda input: getattr(F, op)(input, **kwargs)
+
+    @property
+    def family(self) -> str:
+        return FAMILY_OF[self.op]
+
+    @property
+    def kind(self) -> str:
+        """The op without its rank: `max_pool`, `conv`, `pad` and so on."""
+        return self.op.removesuffix(f"{self.rank}d")
 
     @property
     def rank(self) -> int:
         """The number of spatial axes."""
-        return len(self.kwargs["pad"]) // 2 if self.op == "pad" else OPS[self.op].rank
-
-    @property
-    def family(self) -> str:
-        """The op without its rank: `max_pool`, `adaptive_avg_pool`, `pad` and so on."""
-        return self.op.removesuffix(f"{self.rank}d")
+        if self.family == "padding":
+            return len(self.kwargs["pad"]) // 2
+        return len(self.output_shape) - 2 if self.family == "resampling" else int(self.op[-2])
 
     @property
     def batched(self) -> bool:
@@ -57,116 +79,41 @@ class Workload:
 
     @cached_property
     def output_shape(self) -> tuple[int, ...]:
-        result = self(torch.empty(self.shape, device="meta"))
+        tensors = {key: torch.empty(value["shape"], device="meta") for key, value in self._described}
+        result = getattr(F, self.op)(torch.empty(self.shape, device="meta"), **self.kwargs | tensors)
         return tuple((result[0] if isinstance(result, tuple) else result).shape)
+
+    @property
+    def elements(self) -> int:
+        """Of the input, the operands and the output together."""
+        shapes = [self.shape, self.output_shape, *(value["shape"] for _, value in self._described)]
+        return sum(map(math.prod, shapes))
 
     @property
     def axes(self) -> list[tuple[int, int]]:
         """The input's and the output's size along each spatial axis."""
         return list(zip(self.shape[-self.rank :], self.output_shape[-self.rank :], strict=True))
 
-    def per_axis(self, argument: str, default: int | list[int] = 0) -> list[int]:
-        """A window argument with one value for each spatial axis."""
+    def per_axis(self, argument: str, default: int | list[int] = 0) -> list[Any]:
+        """An argument with one value for each spatial axis."""
         value = self.kwargs.get(argument) or default
-        values = [value] if isinstance(value, int) else list(value)
+        values = list(value) if isinstance(value, (list, tuple)) else [value]
         return values * self.rank if len(values) == 1 else values
 
     @property
     def kernel(self) -> list[int]:
-        return self.per_axis("kernel_size")
+        return self.kwargs["weight"]["shape"][2:] if self.kind == "conv" else self.per_axis("kernel_size")
 
     @property
     def stride(self) -> list[int]:
-        return self.per_axis("stride", self.kernel)
+        return self.per_axis("stride", 1 if self.kind == "conv" else self.kernel)
 
-
-def load(path: Path = BUILT_IN) -> list[Workload]:
-    """Read a workload file, allocating no tensor. Errors name the file and the entry."""
-    entries = _read_json(path)
-    if not isinstance(entries, list) or not entries:
-        raise BenchError(f"{path}: expected a JSON list with at least one workload")
-    workloads: dict[str, Workload] = {}
-    for number, entry in enumerate(entries, 1):
-        try:
-            workload = _parse(entry)
-            if workload.name in workloads:
-                raise ValueError("an earlier entry has the same name")
-        except ValueError as error:
-            name = f" ({entry['name']!r})" if isinstance(entry, dict) and "name" in entry else ""
-            raise BenchError(f"{path}: entry {number}{name}: {error}") from None
-        workloads[workload.name] = workload
-    return list(workloads.values())
-
-
-def _read_json(path: Path) -> object:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise BenchError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise BenchError(f"{path}: a workload file may hold at most {MAX_FILE_BYTES // 2**20} MiB")
-    try:
-        return json.loads(data, object_pairs_hook=_without_repeats, parse_float=_number)
-    except json.JSONDecodeError as error:
-        if not error.doc.strip():
-            raise BenchError(f"{path}: the file is empty") from None
-        raise BenchError(
-            f"{path}: not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}, "
-            f"which reads {error.doc[error.pos : error.pos + 30]!r}. "
-            "JSON has straight double quotes, no comments, and no comma after the last item."
-        ) from None
-    except UnicodeDecodeError as error:
-        raise BenchError(f"{path}: unknown text encoding; save the file as UTF-8 ({error})") from None
-    except (ValueError, RecursionError) as error:
-        raise BenchError(f"{path}: not valid JSON: {error}") from None
-
-
-def _number(text: str) -> float:
-    """Some tools save 3 as 3.0."""
-    value = float(text)
-    return int(value) if value.is_integer() else value
-
-
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"{key!r} is given {count} times in {dict(pairs)!r}")
-    return dict(pairs)
-
-
-def _parse(entry: object) -> Workload:
-    if not isinstance(entry, dict):
-        raise ValueError(f"expected an object with the keys {', '.join(FIELDS)}")
-    problems = [f"unknown key {key!r}" for key in entry if key not in FIELDS]
-    problems += [f"missing key {key!r}" for key in FIELDS if key not in entry]
-    if problems:
-        raise ValueError("; ".join(problems))
-    name, op, shape, kwargs = (entry[key] for key in FIELDS)
-    if not isinstance(name, str) or not name.strip():
-        raise ValueError('"name" must be a non-empty string')
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
-        raise ValueError('"name" must not hold control characters')
-    if op not in [*POOLS, "pad"]:
-        raise ValueError(f"unknown op {op!r}; choose from {', '.join(POOLS)}, pad")
-    if not isinstance(shape, list) or not shape or not all(type(n) is int and n > 0 for n in shape):
-        raise ValueError(f'"shape" must be a list of positive integers, not {shape!r}')
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise ValueError(f"an input of shape {shape} is too large for any machine's memory")
-    if not isinstance(kwargs, dict):
-        raise ValueError(f'"kwargs" must be an object, not {kwargs!r}')
-    if op == "pad" and kwargs.get("mode") != "reflect":
-        raise ValueError(f'pad needs "mode": "reflect", not {kwargs.get("mode")!r}')
-    for key, value in kwargs.items():
-        items = value if isinstance(value, list) else [value]
-        if key != "mode" and not all(item is None or isinstance(item, int) for item in items):
-            raise ValueError(f"{key!r} takes integers, true, false or null, not {value!r}")
-
-    workload = Workload(name, op, tuple(shape), kwargs)
-    try:
-        output_shape = workload.output_shape
-    except Exception as error:  # torch's shape functions raise many types
-        raise ValueError(f"torch refuses {op} with {kwargs} on shape {shape}: {error}") from None
-    if 0 in output_shape:
-        raise ValueError("its output is empty, so there is nothing to time")
-    return workload
+    @property
+    def padding(self) -> tuple[list[int], list[int]]:
+        """What a window's input is padded with, before and after each spatial axis."""
+        named = self.kwargs.get("padding")
+        if not isinstance(named, str):
+            return self.per_axis("padding"), self.per_axis("padding")
+        axes = zip(self.kernel, self.per_axis("dilation", 1), strict=True)
+        totals = [(k - 1) * dilation if named == "same" else 0 for k, dilation in axes]
+        return [total // 2 for total in totals], [total - total // 2 for total in totals]

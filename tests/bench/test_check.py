@@ -12,11 +12,18 @@ MAX = Workload("max", "max_pool2d", SHAPE, {"kernel_size": 3, "stride": 2, "retu
 AVERAGE = Workload("average", "avg_pool2d", SHAPE, {"kernel_size": 3, "stride": 1, "divisor_override": -2})
 ADAPTIVE = Workload("adaptive", "adaptive_avg_pool2d", SHAPE, {"output_size": [4, 13]})
 PAD = Workload("pad", "pad", SHAPE, {"pad": [2, 1, 3, -1], "mode": "reflect"})
+WEIGHT = {"shape": [6, 1, 3, 2]}
+FILTER = Workload("filter", "conv2d", SHAPE, {"weight": WEIGHT, "bias": {"shape": [6]}, "groups": 3})
+RESIZE = Workload("resize", "interpolate", SHAPE, {"scale_factor": 2, "mode": "bicubic"})
+NEAREST = Workload("nearest", "interpolate", SHAPE, {"size": [4, 20]})
+WARP = Workload("warp", "grid_sample", SHAPE, {"grid": {"shape": [2, 5, 6, 2]}, "align_corners": True})
 
 
 def exact(workload, tensors):
     """Stock's float64 answer, rounded once: right, and not stock's own bits."""
-    parts = Outcome.of(tensors.map(torch.Tensor.double).step(workload)())
+    parts = Outcome.of(
+        tensors.map(torch.Tensor.double).step(workload.bound(tensors.input.dtype, torch.Tensor.double))()
+    )
     dtype = tensors.input.dtype
     return Outcome(
         *(part.to(dtype) if part is not None and part.is_floating_point() else part for part in parts)
@@ -30,12 +37,39 @@ def test_accepts_the_exact_answer_and_stocks_own_but_not_a_gradient_that_is_off(
     tensors = Case(workload, layout, TRAINING, dtype).tensors()
     reference, answer = Reference(workload, tensors), exact(workload, tensors)
     reference.check(answer)
-    reference.check(Outcome.of(tensors.step(workload)()))
+    reference.check(Outcome.of(tensors.step(workload.bound(dtype))()))
     with pytest.raises(Mismatch, match="gradient: "):
         reference.check(answer._replace(gradient=answer.gradient * (1 + 64 * torch.finfo(dtype).eps)))
 
 
-def with_first_cell(tensor, value):
+@pytest.mark.parametrize("workload", [FILTER, RESIZE, NEAREST, WARP], ids=lambda workload: workload.name)
+@pytest.mark.parametrize("part", ["values", "gradient"])
+def test_weighted_sums_may_differ_by_rounding_only(workload, part):
+    tensors = Case(workload, NCHW, TRAINING).tensors()
+    reference, answer = Reference(workload, tensors), exact(workload, tensors)
+    reference.check(answer)
+    with pytest.raises(Mismatch, match=f"{part}: "):
+        reference.check(answer._replace(**{part: getattr(answer, part) * 1.0001}))
+
+
+def test_nearest_resampling_must_be_exact():
+    tensors = Case(NEAREST).tensors()
+    (values, *_) = exact(NEAREST, tensors)
+    with pytest.raises(Mismatch):
+        Reference(NEAREST, tensors).check(Outcome(values.nextafter(values + 1)))
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_quantized_maximum_must_be_equal():
+    case = Case(Workload("max", "max_pool2d", SHAPE, {"kernel_size": 2}, "qint8"))
+    tensors = case.tensors()
+    reference, values = Reference(case.workload, tensors), case.function(tensors.input)
+    reference.check(Outcome(values))
+    with pytest.raises(Mismatch, match="elements differ"):
+        reference.check(Outcome(values.flip(-1)))
+
+
+def with_first_element(tensor, value):
     changed = tensor.clone()
     changed[0, 0, 0, 0] = value
     return changed
@@ -44,14 +78,14 @@ def with_first_cell(tensor, value):
 @pytest.mark.parametrize(
     ("part", "spoil", "message"),
     [
-        ("values", lambda t: t.nextafter(t + 1), "values: 120 of 120 cells differ"),
-        ("values", lambda t: with_first_cell(t, math.nan), r"values: 1 of 120 .* at \[0, 0, 0, 0\]: nan"),
+        ("values", lambda t: t.nextafter(t + 1), "values: 120 of 120 elements differ"),
+        ("values", lambda t: with_first_element(t, math.nan), r"values: 1 of 120 .* at \[0, 0, 0, 0\]: nan"),
         ("values", lambda t: t.contiguous(), "values: strides"),
         ("values", lambda t: t.double(), "values: dtype"),
         ("values", lambda t: t[:1], "values: shape"),
         ("indices", lambda t: t + 1, "indices: 120 of 120"),
         ("indices", lambda t: None, "indices: missing"),
-        ("gradient", lambda t: t.clone().masked_fill_(t == 0, 1e-44), "gradient: .* cells differ"),
+        ("gradient", lambda t: t.clone().masked_fill_(t == 0, 1e-44), "gradient: .* elements differ"),
         ("gradient", lambda t: t.contiguous(), "gradient: strides"),
     ],
 )
@@ -65,11 +99,11 @@ def test_refuses_any_change_to_a_maximum(part, spoil, message):
 @pytest.mark.parametrize("workload", [MAX, AVERAGE], ids=lambda workload: workload.name)
 @pytest.mark.parametrize("special", [math.nan, math.inf])
 def test_nan_and_infinity_must_stay_in_place(workload, special):
-    tensors = Tensors(with_first_cell(torch.randn(SHAPE), special))
+    tensors = Tensors(with_first_element(torch.randn(SHAPE), special))
     reference, answer = Reference(workload, tensors), exact(workload, tensors)
     reference.check(answer)
     with pytest.raises(Mismatch, match="values: 1 of"):
-        reference.check(answer._replace(values=with_first_cell(answer.values, 1.0)))
+        reference.check(answer._replace(values=with_first_element(answer.values, 1.0)))
 
 
 def test_the_bound_on_a_mean_of_16_cells_is_8_eps_and_a_rounding():

@@ -55,6 +55,26 @@ def test_filter_matches_built_in_names_and_ops_and_dtype_is_used(measured):
     assert cases == [("lenet-tiny", "bfloat16"), ("autoformer-trend", "bfloat16")]
 
 
+def test_each_family_has_its_own_mean_and_can_be_chosen(measured, workload_file):
+    image = {"shape": [1, 2, 8, 8], "kwargs": {"kernel_size": 2}}
+    entries = [
+        image | {"name": "max", "op": "max_pool2d"},
+        image | {"name": "bytes", "op": "max_pool2d", "dtype": "quint8"},
+        image | {"name": "blur", "op": "conv2d", "kwargs": {"weight": {"shape": [2, 1, 3, 3]}, "groups": 2}},
+        image | {"name": "zoom", "op": "interpolate", "kwargs": {"scale_factor": 1.5, "mode": "bilinear"}},
+    ]
+    options = ("--workloads", workload_file(entries), "--layout", "nchw")
+    results, printed = measured(*options)
+    means = {line["family"]: line["geometric_mean"] for line in results["families"]}
+    assert list(means) == ["pooling", "quantized pooling", "filters", "resampling"]
+    speedups = [case["results"]["dnnl-ops"]["speedup"] for case in results["cases"]]
+    assert list(means.values()) == pytest.approx(speedups)
+    assert "filters, nchw, forward" in printed
+
+    results, _ = measured(*options, "--family", "pooling", "--family", "resampling", "--backward")
+    assert [case["name"] for case in results["cases"]] == ["max", "zoom"]
+
+
 def test_a_declined_call_shows_stock_and_the_reason(measured, workload_file):
     entry = {"name": "edge", "op": "pad", "shape": [1, 2, 9], "kwargs": {"pad": [1, 1], "mode": "reflect"}}
     results, printed = measured("--workloads", workload_file([entry]), "--engine", "onednn")
@@ -69,7 +89,7 @@ def test_names_stay_text_in_tables_and_plots(measured, workload_file, tmp_path):
     name = r"[/bold] :smile: $\nonsense$ <&> " + "long" * 30
     entry = {"name": name, "op": "avg_pool1d", "shape": [1, 2, 9], "kwargs": {"kernel_size": 2}}
     _, printed = measured("--workloads", workload_file([entry]), "--plot", tmp_path / "plot.svg")
-    assert any(line.startswith(name) for line in printed.splitlines())
+    assert any(line.startswith(name[:100]) for line in printed.splitlines())
     assert r"$\nonsense$ &lt;&amp;&gt;" in (tmp_path / "plot.svg").read_text()
 
 
@@ -130,14 +150,14 @@ def test_a_wrong_answer_is_not_timed_and_keeps_the_old_results(bench, workload_f
     calls = []
 
     def off_by_one(case, tensors, **_):
-        return Contestant(lambda: calls.append(case) or case.workload(tensors.input) + 1)
+        return Contestant(lambda: calls.append(case) or case.function(tensors.input) + 1)
 
     monkeypatch.setattr(pooling, "ours", off_by_one)
     (tmp_path / "old.json").write_text("old")
     result = bench("--workloads", workload_file(), "--filter", "trend", "--json", tmp_path / "old.json")
     assert result.exit_code == 1
     assert "FAILED" in result.stdout
-    assert "wrong result: values: 192 of 192 cells differ" in result.stdout
+    assert "wrong result: values: 192 of 192 elements differ" in result.stdout
     assert "trend (nchw)" in result.stderr
     assert len(calls) == 1
     assert (tmp_path / "old.json").read_text() == "old"

@@ -9,7 +9,7 @@ from dnnl_ops.bench import peers
 from dnnl_ops.bench.case import LAYOUTS, Case, Outcome
 from dnnl_ops.bench.check import Reference
 from dnnl_ops.bench.contest import CannotRun
-from dnnl_ops.bench.peers import ipex, runtimes
+from dnnl_ops.bench.peers import ipex, opencv, runtimes
 from dnnl_ops.bench.timing import Contestant
 from dnnl_ops.bench.worker import Worker
 from dnnl_ops.bench.workloads import Workload
@@ -25,19 +25,38 @@ CALLS = [
     ("adaptive_avg_pool2d", IMAGE, {"output_size": [None, None]}),
     ("adaptive_max_pool2d", IMAGE, {"output_size": [4, 2]}),
     ("pad", IMAGE, {"pad": [1, 2, 3, 4], "mode": "reflect"}),
+    ("conv2d", IMAGE, {"weight": {"shape": [6, 1, 3, 2]}, "bias": {"shape": [6]}, "stride": 2, "groups": 3}),
+    ("interpolate", IMAGE, {"size": [7, 31], "mode": "bilinear", "align_corners": True}),
+]
+GRID = {"shape": [2, 5, 7, 2], "values": "rotation"}
+IMAGE_CALLS = [
+    ("pad", IMAGE, {"pad": [1, 2, 3, 4], "mode": "replicate"}),
+    ("pad", IMAGE, {"pad": [1, 2, 3, 4], "mode": "circular"}),
+    ("conv2d", IMAGE, {"weight": {"shape": [3, 1, 3, 5], "values": "gaussian"}, "groups": 3}),
+    (
+        "conv2d",
+        IMAGE,
+        {"weight": {"shape": [3, 1, 2, 2], "values": [[1, 2], [3, 5]]}, "padding": "same", "groups": 3},
+    ),
+    ("conv3d", (1, 2, 3, 8, 9), {"weight": {"shape": [2, 1, 1, 5, 1], "values": "gaussian"}, "groups": 2}),
+    ("interpolate", IMAGE, {"scale_factor": 2}),
+    ("interpolate", IMAGE, {"size": [7, 31], "mode": "bilinear"}),
+    ("interpolate", IMAGE, {"scale_factor": 1.5, "mode": "bicubic"}),
+    ("grid_sample", IMAGE, {"grid": GRID, "align_corners": False}),
+    ("grid_sample", IMAGE, {"grid": GRID, "align_corners": True, "padding_mode": "reflection"}),
 ]
 
 
 @pytest.fixture
 def installed():
     """Looked up, and not imported: only the benchmark imports them with their telemetry off."""
-    if any(peers.find_spec(name) is None for name in ("onnx", "onnxruntime", "openvino")):
+    if any(peers.find_spec(name) is None for name in ("onnx", "onnxruntime", "openvino", "cv2")):
         pytest.skip("needs the peers extra")
 
 
 def check(runtime, case):
     tensors = case.tensors()
-    Reference(case.workload, tensors).check(Outcome.of(runtime(case, tensors).result()), strides=False)
+    Reference(case.workload, tensors).check_peer(Outcome.of(runtime(case, tensors).result()))
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +69,36 @@ def no_waiting(monkeypatch):
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0])
 def test_runtimes_compute_the_same_thing(installed, runtime, layout, call):
     check(runtime, Case(Workload("case", *call), layout))
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("call", IMAGE_CALLS, ids=lambda call: call[0])
+def test_opencv_and_onnx_compute_the_same_images(installed, layout, call):
+    for peer in (opencv.prepare, runtimes.onnx_runtime):
+        check(peer, Case(Workload("case", *call), layout))
+
+
+def test_opencv_gives_each_output_channel_its_own_filter_and_bias(installed):
+    kwargs = {"weight": {"shape": [6, 1, 3, 2]}, "bias": {"shape": [6]}, "padding": [1, 0], "groups": 3}
+    workload = Workload("case", "conv2d", IMAGE, kwargs)
+    check(opencv.prepare, Case(workload))
+    with pytest.raises(CannotRun, match="one filter for all channels"):
+        check(opencv.prepare, Case(workload, LAYOUTS[1]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("interpolate", IMAGE, {"size": [5, 7], "mode": "bilinear", "antialias": True}),
+        ("interpolate", IMAGE, {"size": [5, 7], "mode": "bicubic", "antialias": True}),
+        ("interpolate", IMAGE, {"size": [5, 7], "mode": "nearest-exact"}),
+        ("affine_grid", (2, 2, 3), {"size": list(IMAGE), "align_corners": False}),
+    ],
+    ids=lambda call: call[0],
+)
+def test_onnx_has_what_opencv_lacks(installed, call):
+    check(runtimes.onnx_runtime, Case(Workload("case", *call)))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -75,6 +124,7 @@ def test_all_peers_and_the_floor_with_telemetry_off(installed, measured, workloa
         "floor",
         *ipex.contestants(),
     }
+    assert "filters" in results["cases"][0]["results"]["opencv"]["note"]
     assert {"onnxruntime", "openvino"} <= results["versions"].keys()
     assert "dnnl-ops over best peer" in printed
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -1,6 +1,6 @@
 import pytest
 
-from dnnl_ops.bench import workloads
+from dnnl_ops.bench import workload_file
 from dnnl_ops.bench.targets import growth
 from dnnl_ops.bench.workloads import Workload
 
@@ -23,7 +23,7 @@ EXPECTED = {
 
 @pytest.fixture(autouse=True)
 def small_inputs(monkeypatch):
-    monkeypatch.setattr(workloads, "load", lambda: SMALL)
+    monkeypatch.setattr(workload_file, "load", lambda: SMALL)
     monkeypatch.setattr(growth, "_cells_past_the_cache", lambda: 128 * 128)
     monkeypatch.setattr(growth, "WINDOW_IMAGE", (1, 1, 64, 64))
     monkeypatch.setattr(growth, "THREADS_IMAGE", (1, 1, 64, 64))

@@ -12,13 +12,20 @@ from dnnl_ops.bench.timing import Contestant
 
 
 def inductor(case: Case, tensors: Tensors) -> Contestant:
-    function = partial(getattr(F, case.workload.op), **case.workload.kwargs)
+    workload = case.workload
+    if workload.quantized:
+        raise CannotRun("takes no quantized tensors")
+    function = partial(getattr(F, workload.op), **workload.kwargs | workload.operands(case.dtype))
     return Contestant(warmed(tensors.step(compile_alone(function, "inductor"))))
 
 
 def mkldnn(case: Case, tensors: Tensors) -> Contestant:
+    if case.workload.family != "pooling" or case.workload.quantized:
+        raise CannotRun("timed for float pooling only")  # Stock's own convolutions are oneDNN's already.
+    function = case.function
+
     def pool(input: torch.Tensor) -> torch.Tensor:
-        return case.workload(input.to_mkldnn()).to_dense()
+        return function(input.to_mkldnn()).to_dense()
 
     step = tensors.step(pool)
     try:

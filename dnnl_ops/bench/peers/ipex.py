@@ -41,20 +41,20 @@ def prepare(name: str, subject: Subject) -> Contestant:
 
 
 def on_case(name: str, case: Case, _: Tensors) -> Contestant:
-    return prepare(name, partial(_pooling_subject, case))
+    return prepare(name, partial(_call_subject, case))
 
 
-class _Pool(torch.nn.Module):
+class _Call(torch.nn.Module):
     def __init__(self, case: Case) -> None:
         super().__init__()
-        self.workload = case.workload
+        self.function = case.function
 
     def forward(self, input: torch.Tensor) -> Any:
-        return self.workload(input)
+        return self.function(input)
 
 
-def _pooling_subject(case: Case) -> tuple[torch.nn.Module, Tensors]:
-    return _Pool(case).eval(), case.tensors()
+def _call_subject(case: Case) -> tuple[torch.nn.Module, Tensors]:
+    return _Call(case).eval(), case.tensors()
 
 
 def _prepare_here(name: str, subject: Subject) -> Contestant:

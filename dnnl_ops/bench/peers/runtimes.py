@@ -22,17 +22,17 @@ class Buffers:
         self._workload = workload = case.workload
         if case.direction != FORWARD:
             raise CannotRun("has no backward")
-        if case.dtype != torch.float32:
+        if case.dtype != torch.float32 or workload.quantized:
             raise CannotRun("timed in float32 only")
-        if not workload.batched:
+        if not workload.batched and workload.kind != "affine_grid":
             raise CannotRun("needs a batch axis")
-        spatial = range(2, len(workload.shape))
+        spatial = range(2, len(workload.output_shape))
         self.order = [0, 1, *spatial] if case.layout == NCHW else [0, *spatial, 1]
         self._outputs = {
             name: torch.empty_permuted(workload.output_shape, self.order, dtype=dtype).zero_()
             for name, dtype in zip(onnx_graph.output_names(workload), (case.dtype, torch.int64), strict=False)
         }
-        self.input = tensors.input.permute(self.order).numpy()
+        self.input = (tensors.input if case.layout == NCHW else tensors.input.permute(self.order)).numpy()
         self.outputs = {name: output.permute(self.order).numpy() for name, output in self._outputs.items()}
 
     def contestant(self, step: Callable[[], Any]) -> Contestant:
@@ -105,7 +105,7 @@ def _adaptive_openvino_model(case: Case, buffers: Buffers) -> Any:
     input = ops.parameter(buffers.input.shape, ov.Type.f32)
     nchw = ops.transpose(input, ops.constant([order.index(axis) for axis in sorted(order)]))
     size = ops.constant([parts for _, parts in workload.axes])
-    if "max" in workload.family:
+    if "max" in workload.kind:
         values, indices = ops.adaptive_max_pool(nchw, size, "i32").outputs()  # It has no 64-bit kernel.
         outputs = [values, ops.convert(indices, "i64")][: len(buffers.outputs)]
     else:

@@ -9,22 +9,20 @@ from dnnl_ops.bench.pooling import OURS
 from dnnl_ops.bench.results import Findings, Goal, allowed_excess, groups
 from dnnl_ops.bench.timing import THOROUGH
 from dnnl_ops.bench.workloads import POOLS, Workload
-from dnnl_ops.problem.ops import OPS
 
 NEW_SHAPES = 7
 
 
 def _tiny_cases(direction: str) -> list[Case]:
-    tiny = []
-    for name in (*POOLS, "reflection_pad1d", "reflection_pad2d", "reflection_pad3d"):
-        op = OPS[name]
-        shape = (1, 2, *[4] * op.rank)
-        if name not in POOLS:
-            tiny.append(Workload(name, "pad", shape, {"pad": [1, 1] * op.rank, "mode": "reflect"}))
-        else:
-            tiny.append(
-                Workload(name, name, shape, {"output_size" if "adaptive" in name else "kernel_size": 2})
-            )
+    tiny = [
+        Workload(
+            op, op, (1, 2, *[4] * int(op[-2])), {"output_size" if "adaptive" in op else "kernel_size": 2}
+        )
+        for op in POOLS
+    ]
+    for rank in (1, 2, 3):
+        kwargs = {"pad": [1, 1] * rank, "mode": "reflect"}
+        tiny.append(Workload(f"reflection_pad{rank}d", "pad", (1, 2, *[4] * rank), kwargs))
     return cases_of(tiny, direction=direction)
 
 

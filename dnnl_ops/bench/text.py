@@ -1,0 +1,29 @@
+"""Text from a user's file, made fit for a terminal, a table or a plot."""
+
+import reprlib
+import unicodedata
+
+NAME_LENGTH, MESSAGE_LENGTH = 120, 600
+# Control characters, halves of surrogate pairs, unassigned code points, line breaks, and format characters
+# such as the one that reverses the rest of a line.
+_UNSAFE = ("Cc", "Cs", "Cn", "Zl", "Zp", "Cf")
+_JOINERS = "\u200c\u200d"  # Format characters that Persian, Indic scripts and emoji are spelled with.
+
+_short = reprlib.Repr()
+_short.maxlevel, _short.maxlist, _short.maxdict, _short.maxstring = 3, 8, 8, 60
+
+
+def plain(text: str, length: int = MESSAGE_LENGTH) -> str:
+    """One line of at most `length` characters, with an escape in place of each that does not print."""
+    shown = "".join(
+        ascii(character)[1:-1]
+        if unicodedata.category(character) in _UNSAFE and character not in _JOINERS
+        else character
+        for character in text[: length + 1]
+    )
+    return shown if len(shown) <= length else f"{shown[: length - 3]}..."
+
+
+def quoted(value: object) -> str:
+    """A JSON value as Python writes it, cut short."""
+    return plain(_short.repr(value), 2 * NAME_LENGTH)
