@@ -26,6 +26,8 @@ SEEDS = st.randoms(use_true_random=True)
 def isa(request, monkeypatch, fresh_plans):
     if request.param not in simd.instruction_sets():
         pytest.skip(f"this CPU has no {request.param}")
+    if not (simd.native_directory() / f"libkernels_{request.param}.so").exists():
+        pytest.skip(f"this build has no {request.param}")
     monkeypatch.setattr(environment, "ISA_CEILING", request.param)
     assert f"libkernels_{request.param}.so" in repr(simd.library())
     torch.set_num_threads(1)

@@ -1,6 +1,8 @@
 // Reflection padding, and its backward pass.
-#include "pooling/ops.hpp"
-#include "simd/parallel.hpp"
+#include "pooling/kernels.hpp"
+#include "simd/pages.hpp"
+
+using namespace pooling;
 
 namespace {
 
@@ -185,15 +187,27 @@ void with_mirrors(const DnnlOpsProblem& problem, F f) {
 
 }  // namespace
 
-void reflect_forward(const DnnlOpsProblem& problem, const Call& call) {
+static void reflect_forward(const DnnlOpsProblem& problem, const Call& call) {
   with_any_type(problem.dtype, [&]<class T>(T) {
     using Bits = std::conditional_t<sizeof(T) == 1, int8_t, Int<T>>;
     with_mirrors(problem, [&](auto... shape) { pad<Bits>(call, shape...); });
   });
 }
 
-void reflect_backward(const DnnlOpsProblem& problem, const Call& call) {
+static void reflect_backward(const DnnlOpsProblem& problem, const Call& call) {
   with_float_type(problem.dtype, [&]<class T>(T) {
     with_mirrors(problem, [&](auto... shape) { unpad<T>(call, shape...); });
   });
+}
+
+extern "C" DNNL_OPS_EXPORT int dnnl_ops_reflect(const DnnlOpsProblem* problem, const void* source,
+                                                void* target, void*, int threads) {
+  const Call call(*problem, source, target, nullptr, threads);
+  prefer_huge_pages(target, call.target_elements() * element_bytes(call.dtype));
+  try {
+    (call.backward ? reflect_backward : reflect_forward)(*problem, call);
+  } catch (const std::bad_alloc&) {
+    return 1;
+  }
+  return 0;
 }

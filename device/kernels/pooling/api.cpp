@@ -1,57 +1,107 @@
-// The C interface: simplifies a problem, and hands it to its op.
+// The C interface.
 #include <new>
 
-#include "ops.hpp"
+#include "kernels.hpp"
 #include "simd/pages.hpp"
+
+namespace pooling {
 
 namespace {
 
-void dispatch(const DnnlOpsProblem& problem, Call call) {
-  prefer_huge_pages(call.target, call.target_cells() * cell_bytes(problem.dtype));
-  if (!problem.backward) prefer_huge_pages(call.indices, call.target_cells() * call.index_bytes);
-  if (problem.reduction == DNNL_OPS_REFLECT) {
-    return (problem.backward ? reflect_backward : reflect_forward)(problem, call);
-  }
-  const bool is_max = problem.reduction == DNNL_OPS_MAX;
-  if (problem.index_bytes) return (problem.backward ? max_backward : argmax_forward)(call, problem.dtype);
+// In the order of the enum.
+constexpr const char* kKernelNames[] = {"copy",
+                                        "global",
+                                        "nonoverlapping",
+                                        "nhwc_small",
+                                        "nhwc_large",
+                                        "planes_in_lanes",
+                                        "scalar",
+                                        "window3x3",
+                                        "width_stride1",
+                                        "width_stride2",
+                                        "width_windows",
+                                        "width_dilated",
+                                        "width_upsample",
+                                        "width_few_channels",
+                                        "width_pixels",
+                                        "broadcast",
+                                        "nonoverlapping_backward",
+                                        "gather_rows",
+                                        "nhwc_gather",
+                                        "scatter",
+                                        nullptr};
+static_assert(std::size(kKernelNames) == int(Kernel::kScatter) + 2);
 
-  if (!call.divisor && call.depth.has_one_divisor() && call.height.has_one_divisor() &&
-      call.width.has_one_divisor()) {
-    call.divisor = call.depth.divisor(0) * call.height.divisor(0) * call.width.divisor(0);
+void run_kernel(const Call& call, Kernel kernel) {
+  switch (kernel) {
+    case Kernel::kCopy:
+      return run_copy(call);
+    case Kernel::kGlobal:
+      return run_global(call);
+    case Kernel::kNonoverlapping:
+      return run_nonoverlapping(call);
+    case Kernel::kNhwcSmall:
+      return run_nhwc_small(call);
+    case Kernel::kNhwcLarge:
+      return run_nhwc_large(call);
+    case Kernel::kPlanesInLanes:
+      return run_planes_in_lanes(call);
+    case Kernel::kScalar:
+      return run_scalar(call, false);
+    case Kernel::kWindow3x3:
+    case Kernel::kWidthStride1:
+    case Kernel::kWidthStride2:
+    case Kernel::kWidthWindows:
+    case Kernel::kWidthDilated:
+    case Kernel::kWidthUpsample:
+    case Kernel::kWidthFewChannels:
+    case Kernel::kWidthPixels:
+      return run_separable(call, kernel);
+    case Kernel::kBroadcast:
+      return run_broadcast(call);
+    case Kernel::kNonoverlappingBackward:
+      return run_nonoverlapping_backward(call);
+    case Kernel::kGatherRows:
+      return run_gather_rows(call);
+    case Kernel::kNhwcGather:
+      return run_nhwc_gather(call);
+    case Kernel::kScatter:
+      return run_scatter(call, false);
   }
-  // With no index to count them in, outer axes that are left as they are just make more planes.
-  for (Axis* axis : {&call.depth, &call.height, &call.width}) {
-    if (!problem.shortcuts || !axis->is_identity()) break;
-    if (axis == &call.width && call.divisor == 1) return copy(call, problem.dtype);
-    if (axis != &call.width) call.planes *= std::exchange(*axis, Axis()).sources();
-  }
-  if (is_max) return max_forward(call, problem.dtype);
-  if (problem.backward && call.channels == 1 && call.is_whole()) return mean_backward(call, problem.dtype);
-  (problem.backward && !call.divisor ? uneven_average_backward : average)(call, problem.dtype);
+}
+
+// The fast kernels only notice three rare cases, which a kernel that keeps PyTorch's order then puts right:
+// an index outside its window, the index of a NaN, and a partial sum that overflows.
+void mend(const Call& call) {
+  if (call.is_max && call.backward) return run_scatter(call, true);
+  call.is_max&& takes_nhwc_small(call) ? run_nhwc_small(call) : run_scalar(call, true);
 }
 
 }  // namespace
 
-int dnnl_ops_run(const DnnlOpsProblem* problem, const void* source, void* target, void* indices,
-                 int threads) {
-  const auto axis = [&](int a) { return Axis(problem->axes[a], problem->count_padding, problem->backward); };
+}  // namespace pooling
+
+int dnnl_ops_pool(const DnnlOpsProblem* problem, const void* source, void* target, void* indices,
+                  int threads) {
+  using namespace pooling;
+  const Call call(*problem, source, target, indices, threads);
+  prefer_huge_pages(target, call.target_elements() * element_bytes(call.dtype));
+  if (call.finds_indices()) prefer_huge_pages(indices, call.target_elements() * call.index_bytes);
   try {
-    dispatch(*problem, {problem->planes, problem->channels, axis(0), axis(1), axis(2), problem->divisor,
-                        source, target, indices, int(problem->index_bytes), threads});
+    run_kernel(call, choose_kernel(call));
+    if (call.checks_indices() && call.gradients_placed != call.source_elements()) call.needs_mending = true;
+    if (call.needs_mending) mend(call);
   } catch (const std::bad_alloc&) {
     return 1;
   }
   return 0;
 }
 
-int dnnl_ops_best_isa(void) {
-#ifdef __x86_64__
-  // Every CPU with AVX2 and FMA also has F16C, which older compilers cannot ask about.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
-  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return wide ? 2 : 1;
-#else
-  return 0;
-#endif
+int dnnl_ops_pooling_kernel(const DnnlOpsProblem* problem) {
+  return int(choose_kernel(pooling::Call(*problem, nullptr, nullptr, nullptr, 1)));
+}
+
+const char* dnnl_ops_pooling_kernel_name(int kernel) {
+  using pooling::kKernelNames;
+  return kKernelNames[std::min<size_t>(kernel, std::size(kKernelNames) - 1)];
 }

@@ -167,27 +167,37 @@ struct Cells<T, float> {
 
 // A maximum of short cells is taken on 16-bit keys that sort as the cells do, with the least cell at
 // INT16_MIN. That gives twice the lanes of float, and NaN, which sorts last, costs nothing.
+inline Vec<uint16_t> flip_negatives(Vec<uint16_t> bits) {
+  return bits ^ (Vec<uint16_t>(Vec<int16_t>(bits) >> 15) >> 1);
+}
+// The negative NaNs lie below -inf. Subtracting their count wraps them round to the top.
+constexpr uint16_t negative_nans(bool half) { return half ? 0x3ff : 0x7f; }
+inline Vec<uint16_t> unkey_short_floats(Vec<int16_t> keys, bool half) {
+  return flip_negatives(Vec<uint16_t>(keys) + negative_nans(half));
+}
+inline auto unkey_bytes(Vec<int16_t> keys, bool is_signed) {
+  return __builtin_convertvector(Vec<uint16_t>(keys) ^ uint16_t(is_signed << 7),
+                                 Vec<uint8_t, kLanes<int16_t>>);
+}
+
 template <class T>
   requires kIsShortFloat<T>
 struct Cells<T, int16_t> {
-  using Keys = Vec<int16_t>;
-  using Bits = Vec<uint16_t>;
-  // The negative NaNs lie below -inf. Subtracting their count wraps them round to the top.
-  static constexpr uint16_t kNegativeNans = std::is_same_v<T, Half> ? 0x3ff : 0x7f;
-  static Bits flip_negatives(Bits bits) { return bits ^ (Bits(Keys(bits) >> 15) >> 1); }
-  static Keys load(const T* from) { return Keys(flip_negatives(::load<Bits>(from)) - kNegativeNans); }
-  static Bits pack(Keys keys) { return flip_negatives(Bits(keys) + kNegativeNans); }
+  static constexpr bool kHalf = std::is_same_v<T, Half>;
+  static Vec<int16_t> load(const T* from) {
+    return Vec<int16_t>(flip_negatives(::load<Vec<uint16_t>>(from)) - negative_nans(kHalf));
+  }
+  static auto pack(Vec<int16_t> keys) { return unkey_short_floats(keys, kHalf); }
 };
 
 template <std::integral T>
+  requires(sizeof(T) == 1)
 struct Cells<T, int16_t> {
   static constexpr uint16_t kSign = std::is_signed_v<T> ? 0x80 : 0;
   static Vec<int16_t> load(const T* from) {
     return Vec<int16_t>(load_widened<uint16_t, uint8_t>(from) ^ uint16_t(0x8000 | kSign));
   }
-  static auto pack(Vec<int16_t> keys) {
-    return __builtin_convertvector(Vec<uint16_t>(keys) ^ kSign, Vec<uint8_t, kLanes<int16_t>>);
-  }
+  static auto pack(Vec<int16_t> keys) { return unkey_bytes(keys, std::is_signed_v<T>); }
 };
 
 // For the last cells of a tensor, where a whole vector would reach past its end.

@@ -27,14 +27,48 @@ inline void each_vector(Span span, F f) {
 // With less work than this, in cells read and written, waking a team costs more than it saves.
 constexpr i64 kParallelCells = 24 * 1024;
 
+// The bits of this thread's floating-point control register that torch.set_flush_denormal sets.
+#if defined(__SSE2__)
+inline uint64_t flush_mode() { return _mm_getcsr() & 0x8040; }
+inline void toggle_flush_mode(uint64_t bits) { _mm_setcsr(_mm_getcsr() ^ bits); }
+#elif defined(__aarch64__)
+inline uint64_t float_control() {
+  uint64_t control;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  return control;
+}
+inline uint64_t flush_mode() { return float_control() & 1 << 24; }
+inline void toggle_flush_mode(uint64_t bits) { asm volatile("msr fpcr, %0" : : "r"(float_control() ^ bits)); }
+#else
+inline uint64_t flush_mode() { return 0; }
+inline void toggle_flush_mode(uint64_t) {}
+#endif
+
+// While it lives, this thread treats denormals as `mode` says. torch sets the mode of the calling thread
+// only, and a result must not depend on which thread computed it.
+class FlushMode {
+ public:
+  explicit FlushMode(uint64_t mode) : differing_(mode ^ flush_mode()) { toggle(); }
+  FlushMode(const FlushMode&) = delete;
+  ~FlushMode() { toggle(); }
+
+ private:
+  void toggle() const {
+    if (differing_) toggle_flush_mode(differing_);
+  }
+  uint64_t differing_;
+};
+
 // Calls work(span) once on each thread, with that thread's share of the tasks.
 template <class F>
 void parallel(int threads, i64 tasks, i64 cells, F work) {
   if (threads == 1 || tasks == 1 || cells < kParallelCells) return work(Span{0, tasks});
   std::atomic<bool> failed = false;
+  const uint64_t callers_mode = flush_mode();
   // Always the whole team: GNU OpenMP ends the threads that a smaller one leaves out.
 #pragma omp parallel num_threads(threads)
   {
+    const FlushMode mode(callers_mode);
     const i64 team = omp_get_num_threads(), member = omp_get_thread_num();
     const Span share{ceil_div(tasks * member, team), ceil_div(tasks * (member + 1), team)};
     try {

@@ -66,6 +66,13 @@ constexpr auto with_indices(F f) {
   }(std::make_integer_sequence<int, N>{});
 }
 
+// f(0), f(1), ..., f(N - 1), unrolled. Cheaper to compile than with_indices, where plain integers will do.
+template <int N, class F>
+inline void unrolled(F f) {
+#pragma GCC unroll 32
+  for (int i = 0; i < N; ++i) f(i);
+}
+
 template <class V>
 inline V load(const void* from) {
   V v;
@@ -160,6 +167,13 @@ template <class V>
 inline bool any(V mask) {
   const auto words = bit_cast<Vec<uint64_t>>(mask);
   return with_indices<kLanes<uint64_t>>([=](auto... i) { return (words[int(i)] | ...) != 0; });
+}
+
+template <class V>
+inline i64 sum_lanes(V integers) {
+  i64 sum = 0;
+  for (int i = 0; i < kSize<V>; ++i) sum += integers[i];
+  return sum;
 }
 
 // These two do their work in the lanes where a equals b. With AVX-512's masks that is one instruction.

@@ -19,9 +19,10 @@ def prepare(task: Task[PadGeometry]) -> Kernel:
         raise Declined("one channel has 2^31 elements or more")
     sides = [Side(1, 1, 0)] * (3 - shape.op.rank) + list(shape.sides)
     planes = (shape.batch, shape.channels) if task.channels_last else (shape.batch * shape.channels, 1)
-    fields = [2, task.backward, DTYPES.index(task.dtype), 0, *planes, 0, 0, 1]
+    fields = [0, task.backward, DTYPES.index(task.dtype), 4, *planes, 0, 0]
     fields += [field for side in sides for field in (side.input, side.output, 1, 1, side.before, 1)]
-    described, pad = (ctypes.c_int64 * len(fields))(*fields), entry("dnnl_ops_run")
+    fields += [0] * 7
+    described, pad = (ctypes.c_int64 * len(fields))(*fields), entry("dnnl_ops_reflect")
 
     def run(source: Tensor, target: Tensor, indices: object, input: object, operands: object) -> None:
         if pad(described, source.data_ptr(), target.data_ptr(), None, threads()):

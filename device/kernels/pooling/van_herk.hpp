@@ -3,17 +3,18 @@
 
 #include <vector>
 
-#include "axis.hpp"
 #include "reductions.hpp"
+
+namespace pooling {
 
 // Van Herk's method, for any windows without gaps. Those that hold one pivot cell are each a suffix of the
 // cells before it and a prefix of those after it, so a cell is read at most twice however many windows hold
 // it.
-class LinePass {
+class VanHerkPass {
  public:
-  LinePass() = default;
+  VanHerkPass() = default;
   // Cells that are neighbours along the axis lie `inner` cells apart.
-  LinePass(const Axis& axis, i64 inner) : inner_(inner), sources_(axis.sources()) {
+  VanHerkPass(const Axis& axis, i64 inner) : inner_(inner), sources_(axis.sources()) {
     windows_.reserve(axis.targets());
     for (i64 target = 0; target < axis.targets(); ++target) {
       const Window window = axis.window(target);
@@ -23,11 +24,13 @@ class LinePass {
 
   // The array is [outer, axis, inner]. Several lines go side by side, which hides each one's latency.
   template <class Op>
-  KERNEL void run(const typename Op::Item* source, typename Op::Item* target, i64 outer) const {
+  KERNEL void run(const void* from_items, void* to_items, i64 outer) const {
+    auto* source = static_cast<const typename Op::Item*>(from_items);
+    auto* target = static_cast<typename Op::Item*>(to_items);
     constexpr int kLines = Op::kParts == 1 ? 4 : 2;
     const i64 inner = inner_, targets = windows_.size(), lines = outer * inner;
     const Span* const windows = windows_.data();
-    const auto each_line = [](auto f) { with_indices<kLines>([&](auto... j) { (f(j), ...); }); };
+    const auto each_line = [](auto f) { unrolled<kLines>(f); };
     for (i64 line = 0, column = 0; line < lines;) {
       const typename Op::Item* from[kLines];
       typename Op::Item *to[kLines], running[kLines], sums[kLines];
@@ -62,3 +65,5 @@ class LinePass {
   i64 inner_ = 0, sources_ = 0;
   std::vector<Span> windows_;
 };
+
+}  // namespace pooling

@@ -1,0 +1,19 @@
+/* The part of the C interface that belongs to no family of ops. */
+#pragma once
+
+#include "interface.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Reads every byte of `source` and writes every byte of `target`: the least that any kernel must do. */
+DNNL_OPS_EXPORT void dnnl_ops_floor(const void* source, int64_t source_bytes, void* target,
+                                    int64_t target_bytes, int threads);
+
+/* The best build that this CPU can run: 0 for baseline, 1 for AVX2, 2 for AVX-512. */
+DNNL_OPS_EXPORT int dnnl_ops_best_isa(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,53 @@
+#include "call.hpp"
+
+#include <cfenv>
+
+namespace pooling {
+
+Call::Call(const DnnlOpsProblem& problem, const void* source, void* target, void* indices, int threads)
+    : is_max(problem.reduction == DNNL_OPS_MAX),
+      backward(problem.backward),
+      dtype(problem.dtype),
+      index_bytes(problem.index_bytes),
+      lane_bytes(std::max<i64>(element_bytes(dtype), is_max && !index_bytes ? 2 : 4)),
+      planes(problem.planes),
+      channels(problem.channels),
+      depth(problem.axes[0], problem.count_padding, backward),
+      height(problem.axes[1], problem.count_padding, backward),
+      width(problem.axes[2], problem.count_padding, backward),
+      divisor(problem.divisor),
+      dense(!problem.strides.planes_per_batch),
+      strides(problem.strides),
+      source(source),
+      target(target),
+      indices(indices),
+      threads(threads) {
+  if (!divisor && depth.has_one_divisor() && height.has_one_divisor() && width.has_one_divisor())
+    divisor = depth.divisor(0) * height.divisor(0) * width.divisor(0);
+  // With no index to count them in, outer axes that are left as they are just make more planes.
+  if (dense && !index_bytes && depth.is_identity()) {
+    planes *= std::exchange(depth, Axis()).sources();
+    if (height.is_identity()) planes *= std::exchange(height, Axis()).sources();
+  }
+  // An axis of one element has no stride of its own.
+  if (dense || channels == 1) strides.channel = 1;
+  if (dense || width.sources() == 1) strides.pixel = channels;
+  if (dense || height.sources() == 1) strides.row = width.sources() * strides.pixel;
+  if (dense || depth.sources() == 1) strides.depth = height.sources() * strides.row;
+  if (dense) strides.plane = depth.sources() * strides.depth, strides.planes_per_batch = planes;
+  if (strides.batch == strides.planes_per_batch * strides.plane) strides.planes_per_batch = planes;
+  source_extent = plane_start(planes - 1) + (depth.sources() - 1) * strides.depth +
+                  (height.sources() - 1) * strides.row + (width.sources() - 1) * strides.pixel +
+                  (channels - 1) * strides.channel + 1;
+}
+
+void parallel(const Call& call, i64 tasks, FunctionRef<void(Span)> work) {
+  ::parallel(call.threads, tasks, call.source_elements() + call.target_elements(), [&](Span share) {
+    // The CPU's sticky flag tells for free whether any sum overflowed.
+    if (call.sums() && std::fetestexcept(FE_OVERFLOW)) std::feclearexcept(FE_OVERFLOW);
+    work(share);
+    if (call.sums() && std::fetestexcept(FE_OVERFLOW)) call.needs_mending = true;
+  });
+}
+
+}  // namespace pooling
