@@ -10,6 +10,7 @@ from dnnl_ops import forks  # noqa: F401 (a fork may come before our first call,
 
 if TYPE_CHECKING:
     from dnnl_ops import functional, passes
+    from dnnl_ops.allocator import keep_memory
     from dnnl_ops.compile.optimize import optimize
     from dnnl_ops.dpcpp import device
     from dnnl_ops.entrances.patching import patch, unpatch
@@ -23,6 +24,7 @@ __all__ = [
     "enable_auto_dnnl",
     "functional",
     "get_auto_dnnl",
+    "keep_memory",
     "optimize",
     "options",
     "passes",
@@ -36,6 +38,7 @@ _HOMES = {
     "disable_auto_dnnl": "routing.settings",
     "enable_auto_dnnl": "routing.settings",
     "get_auto_dnnl": "routing.settings",
+    "keep_memory": "allocator",
     "optimize": "compile.optimize",
     "options": "routing.settings",
     "patch": "entrances.patching",

@@ -33,11 +33,15 @@ def run(
     report: Annotated[
         bool, typer.Option("--report", help="End with which calls were accelerated, which were not and why.")
     ] = False,
+    keep_memory: Annotated[
+        bool, typer.Option("--keep-memory", help="Keep freed memory for reuse, which saves page faults.")
+    ] = False,
 ) -> None:
     """Run a Python program with its pooling patched, and with no edit."""
     if program.startswith("-") and program != "-":
         context.fail(f"No such option: {program}")
     request = {"prefix": sys.prefix, "pid": os.getpid(), "dpcpp": device is Device.dpcpp, "report": report}
+    request["keep_memory"] = keep_memory
     environment = os.environ | {
         "_DNNL_OPS_RUN": marshal.dumps(request).hex(),  # The hook must not import json.
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH")))),

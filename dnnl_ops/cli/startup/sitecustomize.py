@@ -55,6 +55,8 @@ class Hook:
         dnnl_ops.patch()
         with suppress(RuntimeError):  # An older torch has the first level only.
             dnnl_ops.patch(level="aten")
+        if self.request["keep_memory"]:
+            dnnl_ops.keep_memory()
         if self.request["dpcpp"]:
             try:
                 dnnl_ops.device()
