@@ -45,8 +45,13 @@ def _settle(claims: list[_Claim]) -> None:
 
 def _match(claims: list[_Claim]) -> None:
     _claims[:] = claims
-    standin.cover({family for claim in claims if claim.level == "functional" for family in claim.families})
-    aten.cover("CPU", {family for claim in claims if claim.level == "aten" for family in claim.families})
+    above, below = (
+        {family for claim in claims if claim.level == level for family in claim.families}
+        for level in ("functional", "aten")
+    )
+    # Filters share their aten op with ordinary convolutions, which must not pay for a Python kernel.
+    standin.cover(above | (below & {"filters"}))
+    aten.cover("CPU", below)
 
 
 def patch(level: str = "functional", only: Iterable[str] | None = None) -> _Claim:

@@ -13,6 +13,7 @@ from dnnl_ops.entrances.wrappers import wrap
 from dnnl_ops.problem.op import Signature
 from dnnl_ops.problem.ops import FAMILIES
 from dnnl_ops.torch_private.eager import uncompiled
+from dnnl_ops.torch_private.quantizer import rebind_in_quantizer
 from dnnl_ops.torch_private.script import script_as
 
 
@@ -29,7 +30,8 @@ class StandIn(partial[Any]):
     def __new__(cls, name: str, signature: Signature, original: Callable[..., Any]) -> "StandIn":
         self = super().__new__(cls, original)
         # Dynamo compiles the caller of a function of torch's, never the function.
-        vars(self)["_wrapper"] = uncompiled(wrap(name, signature, original))
+        public = self if type(original) is BuiltinFunctionType else None
+        vars(self)["_wrapper"] = uncompiled(wrap(name, signature, original, public))
         vars(self).update(__wrapped__=original, __module__=original.__module__, __doc__=original.__doc__)
         script_as(self, original)
         return self
@@ -82,7 +84,9 @@ def cover(families: Collection[str]) -> None:
             if (ours := _stand_ins.get(name)) is not None:
                 original = ours.__wrapped__
                 ours.switch(on)
-                if present is ours or present is original:
-                    setattr(torch.nn.functional, name, ours if on else original)
+                for home in (torch.nn.functional, torch):  # F.conv2d is torch.conv2d, and must stay so.
+                    if ours == vars(home).get(name):
+                        setattr(home, name, ours if on else original)
+                rebind_in_quantizer(name, getattr(torch.nn.functional, name))
                 if isinstance(original, FunctionType):  # A model that kept the original must still pickle.
                     original.__module__ = "dnnl_ops.stock" if on else torch.nn.functional.__name__

@@ -4,7 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.compiler import is_dynamo_compiling
+from torch.overrides import handle_torch_function, has_torch_function
 
 from dnnl_ops.entrances.eager import serve
 from dnnl_ops.problem.op import Signature
@@ -12,11 +14,21 @@ from dnnl_ops.problem.op import Signature
 Function = Callable[..., Any]
 
 
-def wrap(name: str, signature: Signature, original: Function) -> Function:
-    """A function that serves the calls that fit `signature`, and passes on the others as they were made."""
+def wrap(name: str, signature: Signature, original: Function, public: Function | None = None) -> Function:
+    """A function that serves the calls that fit `signature`, and passes on the others as they were made.
+
+    A Python function of torch's hands `__torch_function__` whatever holds its name, and so a subclass's call
+    comes back here. A builtin hands over itself. For one of those, `public` is handed over instead.
+    """
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling():
+            if public is not None:
+                given = (*args, *kwargs.values()) if kwargs else args
+                if has_torch_function(given):
+                    return handle_torch_function(_known_as(public, original, given), given, *args, **kwargs)
+                if has_torch_function(given):  # The first test used up the pass of a redispatch_function.
+                    return torch.overrides.redispatch_function(original, (), args, kwargs)
             try:
                 request = signature(*args, **kwargs)
             except TypeError:  # Stock has its own message, or knows another name for an argument.
@@ -32,3 +44,9 @@ def wrap(name: str, signature: Signature, original: Function) -> Function:
     wrapper.__module__, wrapper.__doc__ = "dnnl_ops.functional", original.__doc__
     vars(wrapper)["__signature__"] = inspect.signature(signature).replace(return_annotation=Any)
     return wrapper
+
+
+def _known_as(public: Function, original: Function, given: tuple[Any, ...]) -> Function:
+    """fx's passes match by identity, and know some builtins by a private name that the patch leaves alone."""
+    is_private = original.__module__ != torch.__name__
+    return original if is_private and any(isinstance(x, torch.fx.Proxy) for x in given) else public
