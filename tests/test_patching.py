@@ -339,9 +339,7 @@ def test_a_subclass_sees_the_same_functions_and_keeps_its_type(level, volume):
         seen, outputs = run()
     assert seen == functions
     assert_close(outputs, expected)
-    # torch hands a subclass our form of its Python functions, but its own of the builtins.
-    assert engines(report) == ({"simd"} if level == "aten" else {"simd", "stock"})
-    assert level == "aten" or "the tensor is a Watched" in str(report)
+    assert engines(report) == {"simd"}
 
 
 class FunctionLog(TorchFunctionMode):
