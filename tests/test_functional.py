@@ -165,13 +165,6 @@ def test_other_dtypes_go_to_stock_with_the_reason(dtype):
     assert answered or dtype is torch.bool
 
 
-@pytest.mark.filterwarnings("ignore:.*quantize")
-def test_a_quantized_tensor_keeps_its_scale():
-    input = torch.quantize_per_tensor(noise(1, 8, 6, 6), 0.05, 101, torch.quint8)
-    (row,) = assert_as_stock(Call("max_pool2d", (3, 2), CEIL), input).rows
-    assert row.engine == "stock" and "Quantized" in row.reason
-
-
 @pytest.mark.parametrize("name", EVERYDAY)
 def test_empty_tensors(name):
     call, shape = EVERYDAY[name]

@@ -62,6 +62,11 @@ def _padding_after(axis: Axis) -> int:
     return max(end - axis.padding - axis.input, 0)
 
 
+def _reach(axis: Axis) -> int:
+    """The positions that oneDNN may compute: the padded input, and a stride or a dilation past it."""
+    return axis.padding + axis.input + _padding_after(axis) + max(axis.stride, axis.dilation) - 1
+
+
 def _pooling(task: Task[PoolGeometry], algorithm: int, axes: Sequence[Axis]) -> Pooling:
     inputs, outputs, kernel, stride, padding, dilation = zip(*axes, strict=True)
     shapes = [(task.geometry.batch, task.geometry.channels, *sizes) for sizes in (inputs, outputs)]
@@ -82,8 +87,8 @@ def _require_any_order() -> None:
 
 
 def _maximum(task: Task[PoolGeometry], axes: Sequence[Axis]) -> Kernel:
-    if task.indices is Indices.STOCK and not task.backward:
-        raise Declined("oneDNN gives no indices")
+    if task.indices is Indices.STOCK:
+        raise Declined("oneDNN takes no indices" if task.backward else "oneDNN gives no indices")
     if any(axis.may_miss_input for axis in axes):
         raise Declined("a dilated window may lie wholly in padding")
     pooling = _pooling(task, libdnnl.MAX, axes)
@@ -154,9 +159,10 @@ def prepare(task: Task[Any]) -> Kernel:
     exact_integers = task.dtype in libdnnl.DATA_TYPES and reduction is Reduction.MAX and not task.backward
     if task.dtype is not torch.float32 and not exact_integers:
         raise Declined(f"no oneDNN primitive for {task.dtype}")
-    if max(prod(geometry.shape), prod(geometry.output_shape)) * task.dtype.itemsize >= INT32_LIMIT:
-        raise Declined("oneDNN's kernels hold byte offsets in 32 bits")
     axes = [_sliding(axis) for axis in geometry.windows.axes]
+    reach = geometry.channels * prod(map(_reach, axes))
+    if max(reach, prod(geometry.shape), prod(geometry.output_shape)) * task.dtype.itemsize >= INT32_LIMIT:
+        raise Declined("oneDNN's kernels hold byte offsets in 32 bits")
     overlap = prod(
         min(-(-axis.kernel * axis.dilation // axis.stride), axis.kernel, axis.output) for axis in axes
     )

@@ -20,6 +20,7 @@ from dnnl_ops.routing.report import open_reports, this_thread
 from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private.eager import (
     PLAIN_TYPES,
+    QUANTIZED,
     has_only_a_default_device,
     obstacle,
     storage_obstacle,
@@ -51,7 +52,8 @@ def serve(request: Request, stock: Stock) -> Any:
         if plan and not open_reports and (_is_tiny(op, plan, input) or not choose(plan).kernels):
             return to_stock(*stock)
 
-    if reason := obstacle(input) or (operands and _operand_obstacle(input, operands)):
+    reason = obstacle(input) or (operands and _operand_obstacle(input, operands))
+    if reason and not (op.takes_quantized and reason == QUANTIZED):
         return _serve_if_plain_beneath(request, reason, stock)
     if op.autocast is not _NO_AUTOCAST and not input.is_cpu and (casts or is_autocast_enabled("dpcpp")):
         return _hand_over(op, input, "autocast is on for the device", stock)

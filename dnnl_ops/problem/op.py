@@ -45,6 +45,7 @@ class Op(ABC):
     function: ClassVar[str]  # the name of its autograd Function, which graphs and profiles show
     schema: ClassVar[str] = ""  # the arguments after the input of torch.ops.dnnl_ops.NAME, {0} for the rank
     has_indices: ClassVar[bool] = False  # whether it picks elements, and its backward needs to know which
+    takes_quantized: ClassVar[bool] = False  # whether its result is elements of the input, at the same scale
 
     rank: int
     autocast: Autocast = Autocast.NOTHING

@@ -1,7 +1,8 @@
 """The pooling family: the maximum or the average of each window."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sized
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import prod
 from typing import Any, ClassVar
@@ -126,9 +127,23 @@ class MaxPool(Pool):
     stem, function, reduction = "max_pool", "MaxPoolingFunction", Reduction.MAX
     schema = _SLIDING + ", int[{0}] dilation=1, bool ceil_mode=False"
     aten_kernel, has_composite, has_indices = "max_pool{}d_with_indices", True, True
+    takes_quantized = True
 
     def find_windows(self, sizes: Sizes, args: Args) -> Windows:
         return windows.maximum(sizes, *args)
+
+    def check(self, input: Tensor, operands: Operands, args: Args, indexed: bool) -> PoolGeometry:
+        geometry = super().check(input, operands, args, indexed)
+        if not input.is_quantized:
+            return geometry
+        # Stock's quantized kernels take fewer calls, and keep channels_last only where it is exact.
+        rank, batched = self.rank, input.dim() == self.rank + 2
+        require(not indexed, "quantized pooling has no indices")
+        require(batched or rank < 3, "quantized 3-D pooling needs a batch")
+        lists = [arg for arg in args[:4] if isinstance(arg, Sized) and len(arg)]
+        require(all(len(arg) == rank for arg in lists), f"quantized pooling needs lists of {rank} sizes")
+        last = batched and same_layout(input.shape, input.stride(), dense_strides(geometry.shape, rank, True))
+        return replace(geometry, input_channels_last=last, output_channels_last=last)
 
     def stock_forward(self, input: Tensor, operands: Operands, args: Args, indexed: bool) -> Any:
         name = f"{self.name}_with_indices" if indexed else self.name

@@ -10,7 +10,7 @@ from torch import Tensor
 from dnnl_ops.engines import Indices, Task
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Args, Op, Operands
-from dnnl_ops.routing.plans import BackwardPlan, ForwardPlan
+from dnnl_ops.routing.plans import BackwardPlan, ForwardPlan, QuantizedPlan
 
 CAPACITY = 2048
 _plans: dict[object, ForwardPlan] = {}
@@ -45,7 +45,8 @@ def plan_for(
     geometry = op.check(input, operands, args, bool(kind))
     if len(_plans) >= CAPACITY:
         clear()  # Rebuilding a plan costs less than keeping an order of use on every call.
-    return _plans.setdefault(key, ForwardPlan(Task(geometry, input.dtype, False, kind), training))
+    make = QuantizedPlan if input.is_quantized else ForwardPlan
+    return _plans.setdefault(key, make(Task(geometry, input.dtype, False, kind), training))
 
 
 def _describe(operands: Operands) -> tuple[Any, ...]:

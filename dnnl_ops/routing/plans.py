@@ -10,6 +10,7 @@ from dnnl_ops.engines import Declined, Indices, Kernel, Task, onednn, simd
 from dnnl_ops.engines.auto import RULES
 from dnnl_ops.problem.geometry import Sizes, dense_strides, same_layout
 from dnnl_ops.problem.op import Operands
+from dnnl_ops.torch_private.quantized import empty_quantized
 from dnnl_ops.torch_private.shortcuts import empty_on_cpu
 
 _ENGINES = {"onednn": onednn, "simd": simd}
@@ -115,6 +116,18 @@ class ForwardPlan(Plan):
                 Task(self.task.geometry, self.task.dtype, True, Indices(size))
             )
         return self._backward[size]
+
+
+class QuantizedPlan(ForwardPlan):
+    """The kernel works on the stored integers, and the output takes the input's scale and zero point."""
+
+    def launch(self, kernel: Kernel, input: Tensor, operands: Operands, output: Tensor | None) -> Any:
+        if input.qscheme() != torch.per_tensor_affine:
+            raise Declined("the tensor has more than one scale")
+        if torch.backends.quantized.engine == "qnnpack":
+            raise Declined("QNNPACK is the quantized engine, and has rules of its own")
+        output = empty_quantized(input, self.output_shape, self.task.channels_last)
+        return super().launch(kernel, input, operands, output)
 
 
 def _is_empty(task: Task[Any]) -> bool:

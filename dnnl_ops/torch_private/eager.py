@@ -22,6 +22,8 @@ _IGNORED_KEYS = (
     "AutocastPrivateUse1",
 )
 _obstacles: dict[int, str] = {}
+# What `obstacle` says if that is the only one.
+QUANTIZED = "not a plain tensor in host memory (QuantizedCPU)"
 
 # Nor does any tell whether something is watching or transforming this thread's ops.
 _dispatch_modes = torch._C._len_torch_dispatch_stack

@@ -215,3 +215,31 @@ def test_held_to_avx2(python):
         print(ran)
     """
     assert int(python(program, TESTS, ONEDNN_MAX_CPU_ISA="AVX2")) >= 50
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call("avg_pool2d", (8, (1, 2**31 - 1), 4)),
+        Call("avg_pool2d", ((3, 8), (2**31 - 2, 1), (1, 3))),
+        Call("avg_pool2d", (3, (1, 2**26), 1)),
+        Call("max_pool2d", (3, 2**31 - 1, 1)),
+        Call("max_pool2d", (1, 1, 0, 2**31 - 1)),
+    ],
+    ids=str,
+)
+def test_a_step_past_32_bit_offsets_is_declined(call):
+    input = channels_last(torch.randn(1, 64, 192, 24))
+    assert "32 bits" in reasons(check(call, input, "onednn", backward=False))
+    assert "onednn" not in engines(check(call, input, "auto", backward=False))
+
+
+def test_a_gradient_with_the_callers_indices_is_declined(recent_torch):
+    """oneDNN would find the maxima again, and the caller's indices may name other elements."""
+    input = torch.randn(1, 8, 8, 8)
+    output, indices = torch.nn.functional.max_pool2d(input, 2, return_indices=True)
+    args = output, input, [2, 2], [2, 2], [0, 0], [1, 1], False, indices.flip(-1)
+    with dnnl_ops.patch(level="aten"), dnnl_ops.options(engine="onednn"), dnnl_ops.record() as report:
+        ours = torch.ops.aten.max_pool2d_with_indices_backward(*args)
+    assert "takes no indices" in reasons(report)
+    assert_same(ours, torch.ops.aten.max_pool2d_with_indices_backward(*args))

@@ -16,21 +16,11 @@ from support.oracle import Call, assert_same, channels_last, check, engines, par
 
 import dnnl_ops
 from dnnl_ops import environment
-from dnnl_ops.engines.simd import library as simd
 
 BYTES = (torch.uint8, torch.int8)
 SEEDS = st.randoms(use_true_random=True)
 
-
-@pytest.fixture(autouse=True, params=environment.INSTRUCTION_SETS)
-def isa(request, monkeypatch, fresh_plans):
-    if request.param not in simd.instruction_sets():
-        pytest.skip(f"this CPU has no {request.param}")
-    if not (simd.native_directory() / f"libkernels_{request.param}.so").exists():
-        pytest.skip(f"this build has no {request.param}")
-    monkeypatch.setattr(environment, "ISA_CEILING", request.param)
-    assert f"libkernels_{request.param}.so" in repr(simd.library())
-    torch.set_num_threads(1)
+pytestmark = pytest.mark.usefixtures("isa")
 
 
 def check_drawn(call, input, **kwargs):

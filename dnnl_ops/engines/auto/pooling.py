@@ -10,6 +10,7 @@ from dnnl_ops.engines import Indices, Task, onednn, simd
 from dnnl_ops.problem.pooling import MaxPool, PoolGeometry, Reduction
 
 _K = 1024
+_QUANTIZED = (torch.quint8, torch.qint8)
 
 
 class _BreakEven(NamedTuple):
@@ -24,11 +25,14 @@ _CELL_BY_CELL = _BreakEven(4 * _K, 32 * _K)
 _ROW_BY_ROW = _BreakEven(32 * _K, 64 * _K)
 _PIXELS_SLOWLY = _BreakEven(32 * _K, 256 * _K)
 _PIXEL_BY_PIXEL = _BreakEven(128 * _K, 512 * _K)
+_QUANTIZED_PIXELS = _BreakEven(512 * _K, 512 * _K)
 
 
 def _break_even(task: Task[PoolGeometry]) -> _BreakEven:
     geometry = task.geometry
     op = geometry.op
+    if task.dtype in _QUANTIZED:
+        return _QUANTIZED_PIXELS if task.channels_last and geometry.channels >= 32 else _ROW_BY_ROW
     if geometry.is_mean:
         return _ROW_BY_ROW
     if geometry.input_channels_last and op.keeps_channels_last and geometry.channels >= 8:
@@ -48,7 +52,7 @@ def _stock_is_right(task: Task[PoolGeometry], training: bool) -> bool:
         return False
     if task.dtype in (torch.bfloat16, torch.float16):
         return not training and (op.reduction is Reduction.MAX or op.rank < 3)
-    if task.dtype.is_floating_point:
+    if task.dtype.is_floating_point or task.dtype in _QUANTIZED:
         return True
     return isinstance(op, MaxPool) and op.rank > 1 and not geometry.input_channels_last
 

@@ -5,6 +5,7 @@ from itertools import count, takewhile
 from math import prod
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from dnnl_ops.engines import Declined, Kernel, Task, threads
@@ -15,6 +16,7 @@ from dnnl_ops.problem.pooling import PoolGeometry, Reduction
 from dnnl_ops.problem.windows import Axis
 
 _REDUCTIONS = {Reduction.MAX: 0, Reduction.AVERAGE: 1}
+_STORED_AS = {torch.quint8: torch.uint8, torch.qint8: torch.int8}
 # pooling.h's DnnlOpsProblem: eight fields, three axes and seven strides.
 _Problem = ctypes.c_int64 * (8 + 3 * len(Axis._fields) + 7)
 ENTRY = "dnnl_ops_pool"
@@ -37,7 +39,8 @@ def problem(task: Task[PoolGeometry]) -> "ctypes.Array[Any]":
     """The task as the kernels take it, or Declined."""
     shape, windows = task.geometry, task.geometry.windows
     is_max = shape.op.reduction is Reduction.MAX
-    if task.dtype not in DTYPES or not (task.dtype.is_floating_point or (is_max and not task.backward)):
+    dtype = _STORED_AS.get(task.dtype, task.dtype)
+    if dtype not in DTYPES or not (dtype.is_floating_point or (is_max and not task.backward)):
         raise Declined(f"no SIMD kernel for {task.dtype}")
     if is_max and task.backward and not task.indices:
         raise Declined("the forward pass kept no indices")
@@ -48,7 +51,7 @@ def problem(task: Task[PoolGeometry]) -> "ctypes.Array[Any]":
     return _Problem(
         _REDUCTIONS[shape.op.reduction],
         task.backward,
-        DTYPES.index(task.dtype),
+        DTYPES.index(dtype),
         task.indices,
         *((shape.batch, shape.channels) if task.channels_last else (shape.batch * shape.channels, 1)),
         windows.count_padding,
