@@ -158,7 +158,7 @@ def test_other_dtypes_go_to_stock_with_the_reason(dtype):
         input = (-1 - 20 * noise(*shape).abs()).to(dtype)
         for laid_out in (input, channels_last(input)):
             if report := assert_as_stock(call, laid_out):
-                assert [(row.engine, row.reason) for row in report.rows] == [
+                assert [(row.engine, row.reason.partition(":")[0]) for row in report.rows] == [
                     ("stock", f"no SIMD kernel for {dtype}")
                 ]
                 answered += 1
@@ -221,7 +221,7 @@ def spellings(rank):
     ]
 
 
-@pytest.mark.parametrize("name", [name for name in EVERYDAY if "reflection" not in name])
+@pytest.mark.parametrize("name", [name for name in EVERYDAY if "pad" not in name])
 def test_every_spelling_of_an_argument(name):
     rank = int(name[-2])
     input = noise(2, 3, *(6, 7, 8)[:rank])
@@ -247,7 +247,7 @@ def test_every_spelling_of_a_padding(rank):
             assert engines(report) == {"simd"}, (pad, str(report))
     input = noise(2, 3, *(6, 6, 6)[:rank])
     for mode, value in itertools.product(
-        ("reflect", "constant", "circular", "other", None), (None, 0, 1.5, "0")
+        ("reflect", "replicate", "constant", "circular", "other", None, []), (None, 0, 1.5, "0")
     ):
         assert_as_stock(Call("pad", ((1, 2) * rank, mode, value)), input)
 

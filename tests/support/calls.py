@@ -61,14 +61,17 @@ def adaptive(rng, family, sizes):
     return Call(f"{family}{rank}d", (tuple(outputs),), kwargs)
 
 
-def reflection(rng, sizes):
-    pads = []
+def padding(rng, sizes):
+    mode, pads = rng.choice(("reflect", "replicate", "circular")), []
     for size in reversed(sizes):
-        before = rng.choice((0, min(1, size - 1), rng.randint(-size, size - 1), rng.randint(0, size - 1)))
-        pads += [before, rng.randint(min(max(1 - size - before, -3), size - 1), size - 1)]
-    if any(a + b + size < 1 for a, b, size in zip(pads[::2], pads[1::2], reversed(sizes), strict=True)):
-        pads = [0] * len(pads)
-    return Call("pad", (tuple(pads),), {"mode": "reflect"})
+        most = {"reflect": size - 1, "replicate": min(2 * size + 5, 70), "circular": size}[mode]
+        before, after = (
+            rng.choice((0, min(1, most), min(3, most), rng.randint(-size, most), rng.randint(0, most)))
+            for _ in range(2)
+        )
+        wraps_twice = mode == "circular" and max(before, after, 1) > size + min(before, 0) + min(after, 0)
+        pads += (0, 0) if wraps_twice or before + size + after < 1 else (before, after)
+    return Call("pad", (tuple(pads),), {"mode": mode})
 
 
 def values(rng, shape, dtype, special=True):
@@ -112,7 +115,7 @@ def draw(rng, family, dtypes=FLOATS, most_cells=100_000, special=True, planes=No
     batch, channels = planes or (rng.choice((1, 2, 3)), rng.choice((1, 2, 3, *EDGES, 530)))
     sizes = sides(rng, rank, most_cells // (batch * channels))
     if family == "pad":
-        call = reflection(rng, sizes)
+        call = padding(rng, sizes)
     else:
         call = (adaptive if family.startswith("adaptive") else sliding)(rng, family, sizes)
     return call, laid_out(rng, values(rng, (batch, channels, *sizes), rng.choice(dtypes), special))
@@ -129,10 +132,9 @@ def everyday():
             ("adaptive_avg_pool", ((3, 2, 4)[:rank],), {}),
         ):
             found[f"{family}{rank}d"] = Call(f"{family}{rank}d", args, kwargs), shape
-        found[f"reflection_pad{rank}d"] = (
-            Call("pad", ((2, 1, -1, 3, 0, 1)[: 2 * rank],), {"mode": "reflect"}),
-            shape,
-        )
+        pads = (2, 1, -1, 3, 0, 1)[: 2 * rank]
+        found[f"reflection_pad{rank}d"] = Call("pad", (pads,), {"mode": "reflect"}), shape
+        found[f"replication_pad{rank}d"] = Call("pad", (pads,), {"mode": "replicate"}), shape
     return found
 
 

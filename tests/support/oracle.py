@@ -65,7 +65,8 @@ def _window_cells(call, input, output):
     """The most cells in one window, and the most windows on one cell."""
     rank = call.rank
     if call.name == "pad":
-        return 1, 3**rank
+        ones = torch.ones(input.shape[-rank - 1 :], dtype=torch.float64)[:1].requires_grad_()
+        return 1, int(torch.autograd.grad(call.stock(ones).sum(), ones)[0].max())
     if call.name.startswith("adaptive"):
         sides = list(zip(input.shape[-rank:], output.shape[-rank:], strict=True))
         return [

@@ -56,6 +56,10 @@ def entry(name: str) -> Callable[..., int]:
     return function
 
 
+def no_kernel_for(dtype: torch.dtype) -> Declined:
+    return Declined(f"no SIMD kernel for {dtype}: convert the tensor to a real floating-point type")
+
+
 def out_of_memory() -> RuntimeError:
     return RuntimeError("the SIMD kernels could not allocate their scratch memory")
 
