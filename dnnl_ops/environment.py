@@ -2,6 +2,7 @@
 
 import os
 
+FAMILIES = ("pooling", "padding", "filters", "resampling")
 ENGINES = ("auto", "onednn", "simd")
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 

@@ -21,7 +21,7 @@ def application() -> typer.Typer:
     from dnnl_ops.dpcpp.build import build_command
 
     app = typer.Typer(
-        help="Fast CPU pooling for PyTorch, with stock's answers.",
+        help="Faster PyTorch on CPUs, with PyTorch's own answers.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -6,11 +6,14 @@ Python itself runs the program, so its arguments, `__main__`, tracebacks, exit c
 import marshal
 import os
 import sys
+import tempfile
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from dnnl_ops.environment import FAMILIES, one_of
 
 _STARTUP = Path(__file__).with_name("startup")
 
@@ -30,18 +33,32 @@ def run(
     device: Annotated[
         Device, typer.Option(help="With dpcpp, register the device, so that the program can name it.")
     ] = Device.cpu,
+    only: Annotated[
+        str, typer.Option(metavar="FAMILY,...", help="Patch only these families of ops.")
+    ] = ",".join(FAMILIES),
     report: Annotated[
-        bool, typer.Option("--report", help="End with which calls were accelerated, which were not and why.")
+        bool,
+        typer.Option("--report", help="End with the time spent in our ops, and an estimate of the gain."),
     ] = False,
     keep_memory: Annotated[
         bool, typer.Option("--keep-memory", help="Keep freed memory for reuse, which saves page faults.")
     ] = False,
 ) -> None:
-    """Run a Python program with its pooling patched, and with no edit."""
+    """Run a Python program with faster pooling, padding, filters and resampling, and with no edit."""
     if program.startswith("-") and program != "-":
         context.fail(f"No such option: {program}")
-    request = {"prefix": sys.prefix, "pid": os.getpid(), "dpcpp": device is Device.dpcpp, "report": report}
-    request["keep_memory"] = keep_memory
+    try:
+        families = [one_of("a family in --only", name.strip(), FAMILIES) for name in only.split(",")]
+    except ValueError as error:
+        context.fail(str(error))
+    request = {
+        "prefix": sys.prefix,
+        "pid": os.getpid(),
+        "dpcpp": device is Device.dpcpp,
+        "only": families,
+        "keep_memory": keep_memory,
+        "report": tempfile.mkdtemp(prefix="dnnl-ops-report-") if report else "",  # for workers' counts
+    }
     environment = os.environ | {
         "_DNNL_OPS_RUN": marshal.dumps(request).hex(),  # The hook must not import json.
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH")))),

@@ -56,7 +56,7 @@ def serve(request: Request, stock: Stock) -> Any:
     if reason and not (op.takes_quantized and reason == QUANTIZED):
         return _serve_if_plain_beneath(request, reason, stock)
     if op.autocast is not _NO_AUTOCAST and not input.is_cpu and (casts or is_autocast_enabled("dpcpp")):
-        return _hand_over(op, input, "autocast is on for the device", stock)
+        return _hand_over(op, input, "autocast is on for the device, where PyTorch casts first", stock)
     if casts:
         input, *operands = _autocast(op.autocast_of(indexed), (input, *operands))
     if plan is None:

@@ -2,12 +2,10 @@
 
 import threading
 from collections.abc import Iterable
-from typing import get_args
 
 from dnnl_ops.entrances import aten, standin
 from dnnl_ops.entrances.override import lock
-from dnnl_ops.environment import one_of
-from dnnl_ops.problem.op import Family
+from dnnl_ops.environment import FAMILIES, one_of
 from dnnl_ops.versions import require_torch
 
 _claims: list["_Claim"] = []
@@ -62,8 +60,8 @@ def patch(level: str = "functional", only: Iterable[str] | None = None) -> _Clai
     "pooling", "padding", "filters" and "resampling". Patching again adds to what is patched.
     """
     one_of("level", level, ("functional", "aten"))
-    names = get_args(Family) if only is None else [only] if isinstance(only, str) else only
-    families = frozenset(one_of("a family in `only`", name, get_args(Family)) for name in names)
+    names = FAMILIES if only is None else [only] if isinstance(only, str) else only
+    families = frozenset(one_of("a family in `only`", name, FAMILIES) for name in names)
     if level == "aten":
         require_torch('patch(level="aten")')
     with lock:

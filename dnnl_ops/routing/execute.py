@@ -13,7 +13,7 @@ from dnnl_ops.problem.op import Op, Operands
 from dnnl_ops.routing import report, settings
 from dnnl_ops.routing.guard import to_stock
 from dnnl_ops.routing.plans import BackwardPlan, Choice, ForwardPlan, Plan
-from dnnl_ops.routing.report import open_reports
+from dnnl_ops.routing.report import TimeStock, open_reports
 from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private.eager import unobserved
 
@@ -55,7 +55,7 @@ def _run(plan: ForwardPlan | BackwardPlan, tensors: tuple[Any, ...], stock: Stoc
             break
         else:
             if start:
-                _note(plan, engine, "", start)
+                _note(plan, engine, "", start, _stock_timer(plan, tensors, stock))
             return result
     result = to_stock(*stock)
     if start:
@@ -89,10 +89,27 @@ def leave_to_stock(plan: Plan, reason: str, stock: Stock) -> Any:
     return result
 
 
-def _note(plan: Plan, engine: str, reason: str, start: float) -> None:
+def _note(plan: Plan, engine: str, reason: str, start: float, time_stock: TimeStock | None = None) -> None:
     geometry = plan.task.geometry
     call = geometry.op.name, plan.direction, geometry.shape, plan.task.dtype, engine, reason
-    report.add(call, perf_counter() - start)
+    report.add(call, perf_counter() - start, time_stock)
+
+
+def _stock_timer(plan: Plan, tensors: tuple[Any, ...], stock: Stock) -> TimeStock | None:
+    if isinstance(plan, ForwardPlan) and tensors[2] is not None:  # Stock would write over our result.
+        return None
+
+    def time_stock() -> float:
+        call, geometry = stock, plan.task.geometry
+        if isinstance(plan, BackwardPlan) and geometry.op.has_indices and tensors[2] is None:
+            grad, input, *_ = tensors  # Without us, the forward pass would have left indices.
+            indices = to_stock(geometry.op.stock_forward, (input.detach(), (), geometry.args, True))[1]
+            call = geometry.op.stock_backward, (geometry, grad, input, indices, ())
+        start = perf_counter()
+        to_stock(*call)
+        return perf_counter() - start
+
+    return time_stock
 
 
 @lru_cache(256)

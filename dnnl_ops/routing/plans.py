@@ -44,7 +44,7 @@ class _Choices(dict[str, Choice]):
             try:
                 kernels.append((engine.NAME, engine.prepare(task)))
             except Declined as why:
-                reason = str(why)
+                reason = f"{why}: use engine='auto'" if setting == onednn.NAME else str(why)
         return Choice(tuple(kernels), reason)
 
 

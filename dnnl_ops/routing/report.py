@@ -1,28 +1,15 @@
 """record(): which engine ran each call, and why."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import torch
 
+from dnnl_ops.routing.table import Row, table
 
-@dataclass
-class Row:
-    """The calls that share an op, a direction, an input shape and dtype, an engine and a reason."""
-
-    op: str
-    direction: str
-    shape: tuple[int, ...]
-    dtype: torch.dtype | None
-    engine: str
-    reason: str
-    calls: int = 0
-    seconds: float = 0.0
-
-
-Call = tuple[str, str, tuple[int, ...], torch.dtype | None, str, str]
+Call = tuple[str, str, tuple[int, ...], torch.dtype | None, str, str]  # a row's first six fields
+TimeStock = Callable[[], float]  # makes the same call again with PyTorch's kernel, and gives its seconds
 
 
 class Report:
@@ -43,15 +30,14 @@ class Report:
         return list(rows.values())
 
     def __str__(self) -> str:
-        if not self._counts:
-            return "No call reached dnnl-ops."
-        table = [("op", "direction", "shape", "dtype", "engine", "calls", "ms", "reason")]
-        for row in self.rows:
-            shape, dtype = "x".join(map(str, row.shape)), str(row.dtype).removeprefix("torch.")
-            calls, time = str(row.calls), f"{row.seconds * 1e3:.3f}"
-            table.append((row.op, row.direction, shape, dtype, row.engine, calls, time, row.reason))
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+        return table(self.rows)
+
+    def _count(self, call: Call, seconds: float, time_stock: TimeStock | None) -> None:
+        thread = threading.get_ident()
+        if self._covers_all or self._thread == thread:
+            row = self._counts.setdefault((call, thread), Row(*call))
+            row.calls += 1
+            row.seconds += seconds
 
 
 class _Thread(threading.local):
@@ -62,15 +48,11 @@ open_reports: list[Report] = []
 this_thread = _Thread()
 
 
-def add(call: Call, seconds: float) -> None:
+def add(call: Call, seconds: float, time_stock: TimeStock | None = None) -> None:
     """Count one call in every open report that covers this thread."""
-    thread = threading.get_ident()
     this_thread.recorded += 1
     for report in open_reports.copy():
-        if report._covers_all or report._thread == thread:
-            row = report._counts.setdefault((call, thread), Row(*call))
-            row.calls += 1
-            row.seconds += seconds
+        report._count(call, seconds, time_stock)
 
 
 @contextmanager

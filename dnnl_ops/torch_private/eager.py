@@ -21,6 +21,14 @@ _IGNORED_KEYS = (
     "AutocastCPU",
     "AutocastPrivateUse1",
 )
+_KINDS = {
+    "QuantizedCPU": "the tensor is quantized: only max pooling gains, unless you dequantize() it",
+    "Mkldnn": "the tensor is in mkldnn's layout: call to_dense()",
+    "Sparse": "the tensor is sparse: call to_dense()",
+    "Nested": "the tensor is nested: pass its parts, or a padded tensor",
+    "Negative": "the tensor is a negated view: call resolve_neg()",
+    "Conjugate": "the tensor is a conjugated view: call resolve_conj()",
+}
 _obstacles: dict[int, str] = {}
 # What `obstacle` says if that is the only one.
 QUANTIZED = "not a plain tensor in host memory (QuantizedCPU)"
@@ -44,8 +52,14 @@ def storage_obstacle(tensor: torch.Tensor) -> str:
         kinds = [name for name in names if name not in _IGNORED_KEYS]
         with unobserved():
             plain = kinds in (["CPU"], ["PrivateUse1"]) and tensor.device.type in ("cpu", "dpcpp")
-        why = "" if plain else f"not a plain tensor in host memory ({', '.join(kinds)})"
-        return _obstacles.setdefault(keys.raw_repr(), why)
+        return _obstacles.setdefault(keys.raw_repr(), "" if plain else _explain(" ".join(kinds)))
+
+
+def _explain(kinds: str) -> str:
+    for key, reason in _KINDS.items():
+        if key in kinds:
+            return reason
+    return f"the tensor is no plain CPU tensor ({kinds}): only those and dpcpp's can gain"
 
 
 def obstacle(tensor: torch.Tensor, any_type: bool = False) -> str:
@@ -53,11 +67,11 @@ def obstacle(tensor: torch.Tensor, any_type: bool = False) -> str:
     if type(tensor) not in PLAIN_TYPES and not any_type:
         return f"the tensor is a {type(tensor).__name__}: use patch(level='aten') or `dnnl-ops run`"
     if _has_torch_function(tensor) or _dispatch_modes() or _is_included(_PRE_DISPATCH):
-        return "a torch function or dispatch mode is active"
+        return "a torch function or dispatch mode is active: call it outside the mode"
     if _transforming() or forward_ad._current_level >= 0:
-        return "a torch.func transform or forward AD is active"
+        return "a torch.func transform or forward AD is active: patch(level='aten') reaches beneath it"
     if is_tracing():
-        return "torch.jit.trace is active"
+        return "torch.jit.trace is active: run the traced model under patch(level='aten')"
     return storage_obstacle(tensor)
 
 

@@ -11,6 +11,7 @@ import atexit
 import marshal
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +25,8 @@ class Hook:
     def __init__(self, request: "dict[str, Any]") -> None:
         self.request = request
         self.pid = os.getpid()
-        self.recording: Any = None
-        self.report: Any = None
+        self.started = time.perf_counter()
+        self.tally: Any = None
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: object = None
@@ -52,9 +53,9 @@ class Hook:
 
         import dnnl_ops
 
-        dnnl_ops.patch()
+        dnnl_ops.patch(only=self.request["only"])
         with suppress(RuntimeError):  # An older torch has the first level only.
-            dnnl_ops.patch(level="aten")
+            dnnl_ops.patch(level="aten", only=self.request["only"])
         if self.request["keep_memory"]:
             dnnl_ops.keep_memory()
         if self.request["dpcpp"]:
@@ -63,23 +64,30 @@ class Hook:
             except (RuntimeError, OSError) as error:
                 sys.exit(f"dnnl-ops: {error}")
         if self.request["report"]:
-            self.recording = dnnl_ops.record()  # held, so that it stays open
-            self.report = self.recording.__enter__()
+            from dnnl_ops.cli.tally import Tally
+
+            self.tally = Tally(self.request["report"], self.started, self.pid != self.request["pid"])
 
     def print_report(self) -> None:
-        rows = self.report.rows if self.report else []
-        is_child = self.pid != self.request["pid"]
-        if os.getpid() != self.pid or (is_child and not rows):
+        if os.getpid() != self.request["pid"]:
             return
-        calls = sum(row.calls for row in rows)
-        accelerated = sum(row.calls for row in rows if row.engine != "stock")
-        where = f" in child process {self.pid}" if is_child else ""
-        summary = f"dnnl-ops: {accelerated} of {calls} pooling and padding calls{where} were accelerated.\n"
+        folder, tally = self.request["report"], self.tally
+        seconds = tally.program_seconds() if tally else time.perf_counter() - self.started
+        own = list(tally.counts.values()) if tally else []
+        if own or (os.path.isdir(folder) and os.listdir(folder)):
+            from dnnl_ops.cli.summary import summary
+            from dnnl_ops.cli.tally import take_counts_of_children
+
+            text = summary(own, take_counts_of_children(folder), seconds)
+        else:
+            if os.path.isdir(folder):  # Old temporary folders get swept away during a long run.
+                os.rmdir(folder)
+            text = "dnnl-ops: the program made no call that we speed up, so it ran as it does without us.\n"
         try:  # noqa: SIM105 (the program may have a contextlib of its own)
             sys.stdout.flush()
         except (OSError, ValueError):  # Its reader may have gone, or the program closed it.
             pass
-        sys.stderr.write(f"\n{self.report}\n{summary}" if rows else summary)
+        sys.stderr.write(text)
 
 
 def install() -> None:

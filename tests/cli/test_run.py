@@ -79,6 +79,7 @@ def test_signals_reach_the_program(start, sent, code):
         (["-m", "absent"], "No module named absent"),
         (["--reprot", "program.py"], "--reprot"),
         (["--device", "cuda", "program.py"], "dpcpp"),
+        (["--only", "pools", "program.py"], "pooling, padding, filters, resampling"),
         ([], "SCRIPT"),
     ],
 )
@@ -141,7 +142,44 @@ def test_the_report_ends_a_failing_run_and_torch_sees_the_programs_environment(r
     assert (code, out) == (1, "1 False\n")
     assert re.search(r"ValueError: late\n(?s:.*)max_pool2d +forward +2x8x64x64 +float32 +(simd|onednn)", err)
     assert re.search(r"avg_pool2d +forward +1x4x4 +int64 +stock .*int64", err)
-    assert err.endswith("1 of 2 pooling and padding calls were accelerated.\n")
+    assert "1 of 2 calls were accelerated" in err and "time goes elsewhere" in err
+
+
+def test_the_report_covers_workers_even_when_they_are_killed(run, tmp_path):
+    source = """
+        import multiprocessing, os, signal, torch
+        import torch.nn.functional as F
+
+        def pool(index):
+            return F.max_pool2d(torch.ones(3, 128, 128), 3)
+
+        def killed():
+            F.avg_pool2d(torch.ones(3, 128, 128), 3)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        F.max_pool2d(torch.ones(3, 256, 256), 3)
+        for _ in torch.utils.data.DataLoader(range(6), num_workers=2, collate_fn=pool):
+            pass
+        child = multiprocessing.get_context("fork").Process(target=killed)
+        child.start()
+        child.join()
+    """
+    (tmp_path / "temporary").mkdir()
+    code, _, err = run(source, "--report", "program.py", TMPDIR=str(tmp_path / "temporary"))
+    assert code == 0 and "8 of 8 calls were accelerated" in err and "3 worker processes ran" in err
+    assert re.search(r"max_pool2d +forward +3x128x128 +float32 +simd +6 ", err)
+    assert len(re.findall(r"\(\d+\.\d%\)\. Estimated time saved: -?\d", err)) == 2
+    assert not list((tmp_path / "temporary").glob("dnnl-ops*"))
+
+
+def test_only_patches_the_named_families(run):
+    source = """
+        import torch, torch.nn.functional as F
+        x = torch.ones(8, 8, 64, 64)
+        F.max_pool2d(x, 2), torch.max_pool2d(x, 2), F.pad(x, (1, 1, 1, 1), "replicate")
+    """
+    code, _, err = run(source, "--only", "padding, filters", "--report", "program.py")
+    assert code == 0 and "1 of 1 calls" in err and "replication_pad2d" in err
 
 
 @pytest.mark.usefixtures("dpcpp")
@@ -160,7 +198,7 @@ def test_the_device_and_the_patch_reach_child_processes(run):
     """
     code, out, err = run(source, "--device", "dpcpp", "--report", "program.py", OMP_NUM_THREADS="1")
     assert (code, out) == (0, "dpcpp:0\ndpcpp:0\n")
-    assert re.search(r"3 of 3 .* in child process \d+ were(?s:.*)3 of 3 pooling and padding calls were", err)
+    assert "6 of 6 calls were accelerated" in err and "1 worker process ran" in err
 
 
 @pytest.mark.usefixtures("recent_torch")
