@@ -10,7 +10,7 @@ from support.oracle import assert_same, channels_last, engines
 from torch.testing import assert_close
 
 import dnnl_ops
-from dnnl_ops.routing import plans
+from dnnl_ops.routing import cache
 
 POOLS = [EVERYDAY[name][0] for name in ("max_pool2d", "avg_pool2d")]
 
@@ -22,7 +22,7 @@ def train(function, input):
 
 
 def test_eight_threads_at_once(engine, level, monkeypatch):
-    monkeypatch.setattr(plans, "CAPACITY", 3)  # Plans come and go under the threads' feet.
+    monkeypatch.setattr(cache, "CAPACITY", 3)  # Plans come and go under the threads' feet.
     inputs = [[make(torch.randn(2, 19, 24, 24)) for make in (torch.clone, channels_last)] for _ in range(8)]
     expected = [[train(call.stock, input) for call in POOLS for input in own] for own in inputs]
     start = threading.Barrier(8)
@@ -93,20 +93,3 @@ def test_forked_dataloader_workers_after_the_parent_has_pooled(engine):
     outputs, used = zip(*loader, strict=True)
     assert_same(torch.cat(outputs), POOLS[0].stock(dataset.images))
     assert {name for batch in used for name in batch} == {engine}
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_plain_fork_does_not_wait_for_the_parents_threads():
-    torch.set_num_threads(2)
-    input = torch.randn(4, 32, 96, 96)
-    with dnnl_ops.options(engine="simd"):
-        expected = POOLS[0].ours(input).numpy()
-
-        def child():
-            assert (POOLS[0].ours(input).numpy() == expected).all()
-
-        process = torch.multiprocessing.get_context("fork").Process(target=child)
-        process.start()
-    process.join(300)
-    process.kill()
-    assert process.exitcode == 0

@@ -25,9 +25,9 @@ def test_plain_tensors_meet_no_obstacle(device):
 def test_tensors_that_are_not_plain_bytes():
     plain = torch.ones(2, 2)
     for tensor, word in (
-        (torch.complex(plain, plain).conj().imag, "Negative"),
+        (torch.complex(plain, plain).conj().imag, "resolve_neg"),
         (torch._efficientzerotensor(2), "ZeroTensor"),
-        (plain.to_sparse(), "Sparse"),
+        (plain.to_sparse(), "to_dense"),
         (plain.to("meta"), "Meta"),
         (plain.as_subclass(Subclass), "Subclass"),
     ):

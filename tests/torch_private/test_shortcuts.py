@@ -33,3 +33,22 @@ def test_bare_apply_records_the_function():
     output = shortcuts.bare_apply(Double)(input)
     assert output.grad_fn.name() == "DoubleBackward"
     assert torch.autograd.grad(output, input)[0].item() == 2
+
+
+def test_a_torch_without_the_shortcuts_costs_only_speed(python):
+    source = """
+        import pkgutil, torch
+
+        def missing(name):
+            raise AttributeError(name)
+
+        pkgutil.resolve_name = missing
+        del torch._C._dynamo.eval_frame.set_code_exec_strategy
+        import dnnl_ops
+
+        x = torch.arange(16.0).view(1, 1, 4, 4).requires_grad_()
+        with dnnl_ops.options(engine="simd", strict=True), dnnl_ops.record() as report:
+            dnnl_ops.functional.max_pool2d(x, 4).sum().backward()
+        print(x.grad[0, 0, -1].tolist(), [row.engine for row in report.rows])
+    """
+    assert python(source) == "[0.0, 0.0, 0.0, 1.0] ['simd', 'simd']\n"

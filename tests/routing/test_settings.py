@@ -1,5 +1,6 @@
 """The switch, the options and the environment variables."""
 
+import asyncio
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from support.oracle import assert_same
 import dnnl_ops
 from dnnl_ops import environment as environment_module
 from dnnl_ops import functional
+from dnnl_ops.engines.simd import library
 from dnnl_ops.routing import settings
 
 
@@ -109,3 +111,56 @@ def test_the_environment_sets_the_defaults(monkeypatch):
 def test_a_bad_variable_lists_the_good_values(monkeypatch, name, good):
     with pytest.raises(ValueError, match=f"DNNL_OPS_{name} is 'fast', but must be one of: {good}"):
         settings_under(monkeypatch, **{name: "fast"})
+
+
+@pytest.mark.parametrize(
+    ("torchs", "ours", "ceiling"),
+    [
+        ("default", "", "baseline"),
+        ("avx2", "", "avx2"),
+        ("avx2", "baseline", "baseline"),
+        ("avx512", "avx2", "avx2"),
+    ],
+)
+def test_torchs_ceiling_on_the_instruction_set_holds_for_us(monkeypatch, torchs, ours, ceiling):
+    assert settings_under(monkeypatch, ATEN=torchs, ISA=ours)[2] == ceiling
+
+
+def test_a_missing_library_drops_one_level(monkeypatch):
+    def load(isa):
+        if isa == "avx512":
+            raise OSError("no such file")
+
+    monkeypatch.setattr(library, "instruction_sets", lambda: environment_module.INSTRUCTION_SETS)
+    monkeypatch.setattr(library, "_load", load)
+    assert library._best.__wrapped__("avx512") == "avx2"
+
+
+def test_options_belong_to_their_asyncio_task():
+    async def task(engine, turns):
+        with dnnl_ops.options(engine=engine):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return settings.current().engine
+
+    async def both():
+        return await asyncio.gather(task("onednn", 1), task("simd", 2)), settings.current().engine
+
+    assert asyncio.run(both()) == (["onednn", "simd"], "auto")
+    assert settings.current().engine == "auto"
+
+
+def test_a_generators_options_end_with_its_block_in_any_order():
+    def generator():
+        with dnnl_ops.options(engine="onednn"):
+            yield
+
+    early = generator()
+    next(early)
+    with dnnl_ops.options(engine="simd"):
+        early.close()
+        assert settings.current().engine == "simd"
+        late = generator()
+        next(late)
+    late.close()
+    assert (settings.current().engine, settings.current().strict) == ("auto", True)
