@@ -35,9 +35,14 @@ def _call(name: str, *args: Any) -> Any:
     return getattr(torch.ops.dnnl_ops, name).default(*args)
 
 
+def _split(op: Op, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The operands and the other arguments, from all that follow the input."""
+    return args[: op.operands], args[op.operands :]
+
+
 def _check(op: Op, input: Tensor, args: tuple[Any, ...], indexed: bool) -> Geometry:
     try:
-        return op.check(input, (), args, indexed)
+        return op.check(input, *_split(op, args), indexed)
     except InvalidCall as error:
         raise RuntimeError(f"{op.name}: {error}") from None
 
@@ -54,7 +59,7 @@ def _register_forward(op: Op, indexed: bool) -> None:
     arguments = f"Tensor input, {op.schema.format(op.rank)}"
 
     def by_stock(input: Tensor, args: tuple[Any, ...]) -> Any:
-        result = op.stock_forward(input, (), args, indexed)
+        result = op.stock_forward(input, *_split(op, args), indexed)
         strides = _check(op, input, args, indexed).output_strides
         return (
             tuple(_with_strides(part, strides) for part in result)
@@ -63,7 +68,7 @@ def _register_forward(op: Op, indexed: bool) -> None:
         )
 
     def kernel(input: Tensor, *args: Any) -> Any:
-        return aten.forward(op, input, (), args, indexed, (by_stock, (input, args)))
+        return aten.forward(op, input, *_split(op, args), indexed, (by_stock, (input, args)))
 
     def fake(input: Tensor, *args: Any) -> Any:
         checked = _check(op, input, args, indexed)
@@ -73,6 +78,10 @@ def _register_forward(op: Op, indexed: bool) -> None:
             if indexed
             else output
         )
+
+    if op.operands:
+        _define((name, f"({arguments}) -> Tensor", kernel, fake))
+        return _differentiate_by_stock(op)
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.args = inputs[1:]
@@ -107,6 +116,22 @@ def _register_forward(op: Op, indexed: bool) -> None:
     torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
 
 
+def _differentiate_by_stock(op: Op) -> None:
+    """For an op with operands. The compile backend lowers backward passes itself, and never comes here."""
+    count = 1 + op.operands
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.geometry = _check(op, inputs[0], inputs[1:], False)
+        ctx.save_for_backward(*inputs[:count])
+
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (input, *operands), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        gradients = op.stock_gradients(ctx.geometry, grad, input, operands, wanted[:count])
+        return *gradients, *[None] * (len(wanted) - count)
+
+    torch.library.register_autograd(f"dnnl_ops::{op.name}", backward, setup_context=save, lib=_library)
+
+
 def _register_backward(op: Op) -> None:
     name, indexed = f"{op.name}_backward", op.has_indices
     arguments = re.sub(r"=[^,]*", "", op.schema.format(op.rank)) + (", Tensor indices" if indexed else "")
@@ -122,11 +147,16 @@ def _register_backward(op: Op) -> None:
 
     def by_stock(grad: Tensor, input: Tensor, args: tuple[Any, ...], indices: Tensor | None) -> Tensor:
         checked = check(grad, input, args)
-        return _with_strides(op.stock_backward(checked, grad, input, indices, ()), checked.gradient_strides)
+        return _with_strides(
+            op.stock_backward(checked, grad, input, indices, args[: op.operands]), checked.gradient_strides
+        )
 
     def kernel(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
         args, indices = split(rest)
-        return aten.backward(op, grad, input, args, indices, (by_stock, (grad, input, args, indices)))
+        operands, others = _split(op, args)
+        return aten.backward(
+            op, grad, input, others, indices, (by_stock, (grad, input, args, indices)), operands
+        )
 
     def fake(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
         return grad.new_empty_strided(input.shape, check(grad, input, split(rest)[0]).gradient_strides)
@@ -141,7 +171,8 @@ def _register_backward(op: Op) -> None:
         return result, flat, *[None] * (len(ctx.needs_input_grad) - 2)
 
     _define((name, f"(Tensor grad_output, Tensor input, {arguments}) -> Tensor", kernel, fake))
-    torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
+    if not op.operands:
+        torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
 
 
 for _op in (op for op in OPS.values() if op.schema):

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.filters import Filter, check_layout, draw
-from support.oracle import assert_same, engines
+from support.oracle import assert_same, channels_last, engines
 from torch import nn
 from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 from torch.overrides import TorchFunctionMode
@@ -215,6 +215,43 @@ def test_ordinary_convolutions_make_no_row_and_meet_no_kernel_of_ours(level, ima
         )
     rows = [(row.shape[1], row.direction, row.engine) for row in report.rows]
     assert rows == [(3, "forward", "simd"), (4, "forward", "simd"), (4, "backward", "simd")]
+
+
+@pytest.mark.parametrize("patched", [False, True])
+def test_the_device_needs_no_patch(patched, dpcpp, image):
+    def run(net, input):
+        return net(input.requires_grad_()), *torch.autograd.grad(net(input).sum(), [input, *net.parameters()])
+
+    net = Net()
+    expected = run(net, image.clone())
+    with dnnl_ops.patch(only=["filters"] * patched), dnnl_ops.record() as report:
+        results = run(net.to(dpcpp), image.to(dpcpp))
+        with dnnl_ops.options(engine="onednn"):  # It has no filters.
+            assert_close(run(net, image.to(dpcpp)), results)
+    assert_close(results, expected, check_device=False, atol=1e-4, rtol=1e-5)
+    assert {x.device for x in results} == {dpcpp}
+    rows = [(row.shape[1], row.direction, row.calls) for row in report.rows if row.engine == "simd"]
+    assert rows == [(3, "forward", 2), (4, "forward", 2), (4, "backward", 1), (3, "backward", 1)]
+    assert "simd" in engines(report, "forward") and "stock" in engines(report, "forward")
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_the_op_for_compiled_graphs(rank, recent_torch):
+    import dnnl_ops.library
+
+    op, backward = (getattr(torch.ops.dnnl_ops, f"conv{rank}d{end}").default for end in ("", "_backward"))
+    input = channels_last(torch.randn(2, 3, *[5] * rank))
+    tensors = [x.requires_grad_() for x in (input, torch.randn(6, 1, *[2] * rank), torch.randn(6))]
+    args = [2] * rank, [1] * rank, [1] * rank, 3
+    output, *gradients = with_gradients(
+        lambda *tensors: getattr(F, f"conv{rank}d")(*tensors, *args), *tensors
+    )
+    with dnnl_ops.record() as report, torch.no_grad():
+        grad = (torch.arange(output.numel()).view(output.shape) % 5).float()
+        assert_close((op(*tensors, *args), backward(grad, *tensors, *args)), (output, gradients[0]))
+    assert [row.engine for row in report.rows] == ["simd", "simd"]
+    assert_close(with_gradients(lambda *tensors: op(*tensors, *args), *tensors), (output, *gradients))
+    torch.library.opcheck(op, (*tensors, *args), test_utils=("test_schema", "test_faketensor"))
 
 
 def test_torchs_own_name_follows_the_patch():

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.fx import Graph
 
 import dnnl_ops.library  # noqa: F401  (registers the ops)
+from dnnl_ops.compile import filters
 from dnnl_ops.passes.nodes import known_equal
 from dnnl_ops.problem.op import Op
 from dnnl_ops.problem.ops import OPS
@@ -32,6 +33,9 @@ def with_our_pooling(table: Table) -> Table:
             if name and op.schema:
                 kernel = getattr(torch.ops.aten, name).default
                 entries[kernel] = partial(_on_host, partial(lower, op), table.get(kernel))
+    for if_filter in (filters.convolution, filters.convolution_backward):
+        kernel = getattr(torch.ops.aten, if_filter.__name__).default
+        entries[kernel] = partial(_on_host, if_filter, table.get(kernel))
     return table | entries
 
 

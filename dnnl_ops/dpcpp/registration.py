@@ -10,7 +10,7 @@ import torch
 
 from dnnl_ops.compile.device import install as install_compiler_support
 from dnnl_ops.dpcpp import NAME, cache, module, sharing
-from dnnl_ops.entrances import aten
+from dnnl_ops.entrances import aten, device_filters
 from dnnl_ops.torch_private import device as private
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -47,6 +47,7 @@ def _register() -> None:
         torch.distributed.Backend.default_device_backend_map[NAME] = "gloo"
     sharing.install()
     aten.install("PrivateUse1")
+    device_filters.install()
     install_compiler_support()
 
 

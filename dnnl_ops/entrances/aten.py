@@ -26,14 +26,18 @@ _OVERRIDDEN = {"CPU": on_cpu, "PrivateUse1": _on_device}
 _INFERENCE = "BackendSelect"
 
 
+def require_readable(first: Tensor, operands: Operands) -> None:
+    for tensor in operands:
+        if tensor is not None and (storage_obstacle(tensor) or tensor.is_cpu is not first.is_cpu):
+            raise InvalidCall(storage_obstacle(tensor) or "the tensors are on different devices")
+
+
 def forward(op: Op, input: Tensor, operands: Operands, args: Args, indexed: bool, stock: Stock) -> Any:
     """Route a forward call that arrives below autograd."""
     try:
         if reason := storage_obstacle(input):
             raise InvalidCall(reason)
-        for tensor in operands:
-            if tensor is not None and (storage_obstacle(tensor) or tensor.is_cpu is not input.is_cpu):
-                raise InvalidCall(storage_obstacle(tensor) or "the tensors are on different devices")
+        require_readable(input, operands)
         plan = plan_for(op, input, operands, args, indexed, False)
     except InvalidCall as error:
         reason = str(error)
@@ -42,16 +46,25 @@ def forward(op: Op, input: Tensor, operands: Operands, args: Args, indexed: bool
     return execute.refuse(op, "forward", input, reason, stock)
 
 
-def backward(op: Op, grad: Tensor, input: Tensor, args: Args, indices: Tensor | None, stock: Stock) -> Tensor:
+def backward(
+    op: Op,
+    grad: Tensor,
+    input: Tensor,
+    args: Args,
+    indices: Tensor | None,
+    stock: Stock,
+    operands: Operands = (),
+) -> Tensor:
     """Route a backward call that arrives below autograd."""
     try:
         if reason := storage_obstacle(grad) or storage_obstacle(input if indices is None else indices):
             raise InvalidCall(reason)
-        plan = backward_plan_for(op, grad, input, args, indices)
+        require_readable(grad, operands)
+        plan = backward_plan_for(op, grad, input, args, indices, operands)
     except InvalidCall as error:
         reason = str(error)
     else:
-        return execute.backward(plan, grad, input, indices, (), stock)
+        return execute.backward(plan, grad, input, indices, operands, stock)
     return execute.refuse(op, "backward", input, reason, stock)
 
 

@@ -46,7 +46,7 @@ def _backward(
     return execute.backward(plan, grad, input, indices, operands, stock)
 
 
-def _gradients(
+def gradients(
     plan: BackwardPlan, grad: Tensor, input: Any, operands: Operands, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     """Of an op with operands. Theirs come from stock, and so does everything that is differentiated again."""
@@ -96,7 +96,7 @@ class _Function(Function):
         plan = ctx.plan.backward(indices)
         if operands:
             wanted = ctx.needs_input_grad
-            first, *others = _gradients(plan, grad, input, operands, (wanted[0], *wanted[2:]))
+            first, *others = gradients(plan, grad, input, operands, (wanted[0], *wanted[2:]))
             return first, None, *others
         if torch.is_grad_enabled() and not obstacle(grad):
             return _BackwardFunction.apply(grad, input, indices, plan), None

@@ -45,6 +45,10 @@ class FilterGeometry(Geometry):
 
 class Filter(Op):
     family, stem, function = "filters", "conv", "FilterFunction"
+    schema = (
+        "Tensor weight, Tensor? bias, int[{0}] stride, int[{0}] padding, int[{0}] dilation, SymInt groups"
+    )
+    operands = 2
 
     def check(self, input: Tensor, operands: Operands, args: Args, indexed: bool) -> FilterGeometry:
         (weight, bias), rank = operands, self.rank
@@ -184,3 +188,10 @@ def _stock_uses_onednn(dtype: torch.dtype, shape: Sizes, outputs: int, axes: Seq
 
 OPS = tuple(Filter(rank, Autocast.LOWER) for rank in (1, 2, 3))
 SIGNATURES: dict[str, Signature] = {op.name: op.signature() for op in OPS}
+
+
+def from_convolution(weight: Tensor, options: Args) -> tuple[Filter, Args]:
+    """The op and its arguments, from those of aten's convolutions from the stride on, or InvalidCall."""
+    stride, padding, dilation, transposed, _, groups = options[:6]
+    require(not transposed and 3 <= weight.dim() <= 5, "the convolution is not a filter")
+    return OPS[weight.dim() - 3], (stride, padding, dilation, groups)

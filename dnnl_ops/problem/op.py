@@ -44,6 +44,7 @@ class Op(ABC):
     stem: ClassVar[str]  # the name without its rank
     function: ClassVar[str]  # the name of its autograd Function, which graphs and profiles show
     schema: ClassVar[str] = ""  # the arguments after the input of torch.ops.dnnl_ops.NAME, {0} for the rank
+    operands: ClassVar[int] = 0  # how many tensors follow the input. They open the schema
     has_indices: ClassVar[bool] = False  # whether it picks elements, and its backward needs to know which
     takes_quantized: ClassVar[bool] = False  # whether its result is elements of the input, at the same scale
 

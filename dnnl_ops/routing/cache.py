@@ -63,10 +63,10 @@ def _spelling(args: Args) -> bytes | str:
 
 
 def backward_plan_for(
-    op: Op, grad: Tensor, input: Tensor, args: Args, indices: Tensor | None
+    op: Op, grad: Tensor, input: Tensor, args: Args, indices: Tensor | None, operands: Operands = ()
 ) -> BackwardPlan:
     """The plan of a backward call that does not come from our own forward pass, or InvalidCall."""
-    forward = plan_for(op, input, (), args, indices is not None, False)
+    forward = plan_for(op, input, operands, args, indices is not None, False)
     for tensor, dtype in ((grad, input.dtype), (indices, torch.int64)):
         if tensor is not None and (tensor.shape, tensor.dtype, tensor.is_cpu) != (
             forward.output_shape,

@@ -10,24 +10,19 @@ from support.filters import FLOATS, Filter, check, draw, gaussian, outer
 from support.oracle import assert_same, assert_sum, channels_last
 
 import dnnl_ops
-from dnnl_ops import environment
 from dnnl_ops.engines import Indices, Task
 from dnnl_ops.engines.simd import filters, library
 from dnnl_ops.problem.ops import OPS
 
 PASSES, IN_PLACE, PER_LANE, WINDOW_3X3 = 1, 2, 4, 8  # as in filters.h
 BINOMIAL = torch.tensor([1.0, 4, 6, 4, 1])
-pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+pytestmark = [pytest.mark.usefixtures("isa"), pytest.mark.filterwarnings("ignore:Using padding='same'")]
 
 
-@pytest.fixture(autouse=True, params=environment.INSTRUCTION_SETS)
-def isa(request, monkeypatch, fresh_plans):
-    monkeypatch.setattr(environment, "ISA_CEILING", request.param)
-    if library.instruction_set() != request.param:
-        pytest.skip(f"this CPU or this build has no {request.param}")
-    torch.set_num_threads(1)
+@pytest.fixture(autouse=True)
+def on_the_simd_engine():
     with dnnl_ops.options(engine="simd"):
-        yield request.param
+        yield
 
 
 def kernel_of(call):
@@ -38,9 +33,9 @@ def kernel_of(call):
 
 
 @pytest.mark.parametrize(("elements", "count"), [(300, 60), (8_000, 120), (150_000, 6)])
-def test_random_filters(elements, count, isa):
+def test_random_filters(elements, count):
     for number in range(count):
-        call = draw(random.Random(f"{isa} {elements} {number}"), elements)
+        call = draw(random.Random(f"{library.instruction_set()} {elements} {number}"), elements)
         print(call)
         check(call, holes=number % 4 == 0)
 

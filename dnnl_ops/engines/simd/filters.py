@@ -41,7 +41,7 @@ def prepare(task: Task[FilterGeometry]) -> Kernel:
     expected = geometry.weight_shape, geometry.weight_strides, task.dtype
 
     def run(source: Tensor, target: Tensor, indices: object, input: object, operands: Operands) -> None:
-        weight, bias = operands
+        weight, bias = operands[0], None if task.backward else operands[1]
         assert weight is not None
         # What comes back from a hook on saved tensors, or was given new data since, may be laid out anew.
         if task.backward and (weight.shape, weight.stride(), weight.dtype) != expected:
