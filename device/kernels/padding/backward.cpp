@@ -8,6 +8,7 @@ namespace {
 
 // A longer sum in float32, taken in order, could round by more than we promise.
 constexpr i64 kMostFloatTerms = 40;
+constexpr i64 kGroupElements = 2048;
 
 // The outputs of a run that show any of these inputs.
 inline Span showing(const DnnlOpsRun& run, Span inputs) {
@@ -64,13 +65,14 @@ struct Columns {
   }
 
   template <class A, class T>
-  void add_row(A* sums, const T* grads, bool first) const {
-    if (first && covered) {
-      accumulate<false>(sums, grads + runs[1].from, elements);
-    } else {
-      if (first) std::fill_n(sums, elements, A{});
-      accumulate<true>(sums + runs[1].to, grads + runs[1].from, runs[1].pixels * channels);
-    }
+  void add_middle(A* sums, const T* grads, bool first) const {
+    if (first && covered) return accumulate<false>(sums, grads + runs[1].from, elements);
+    if (first) std::fill_n(sums, elements, A{});
+    accumulate<true>(sums + runs[1].to, grads + runs[1].from, runs[1].pixels * channels);
+  }
+
+  template <class A, class T>
+  void add_borders(A* sums, const T* grads) const {
     for (const Term* run = runs; run < runs + 3; run += 2) {
       A* to = sums + run->to;
       const T* const from = grads + run->from;
@@ -91,8 +93,11 @@ template <class A, class T>
   for (const Span& depths : slices.runs) {
     for (i64 d = depths.begin; d < depths.end; ++d) {
       for (const Span& run : rows.runs) {
-        for (i64 h = run.begin; h < run.end; ++h, first = false)
-          columns.add_row(sums, plane + (d * p.height.output + h) * p.width.output * p.channels, first);
+        for (i64 h = run.begin; h < run.end; ++h, first = false) {
+          const T* const grads = plane + (d * p.height.output + h) * p.width.output * p.channels;
+          columns.add_middle(sums, grads, first);
+          columns.add_borders(sums, grads);
+        }
       }
     }
   }
@@ -127,21 +132,35 @@ KERNEL void unpad_block(const DnnlOpsPadding& p, const void* source, void* targe
   const Columns columns(p, block.columns);
   if (slices.size() != 1 || slices.size(1) != 1 || columns.most_terms > kMostFloatTerms) plain = {0, 0};
   const i64 shift = slices.runs[1].begin * p.height.output + p.height.runs[1].begin - p.height.runs[1].first;
-  for (i64 h = block.rows.begin; h < block.rows.end; ++h) {
-    T* const to = first_row + h * pitch;
-    A* const sums = static_cast<A*>(std::is_same_v<A, T> ? static_cast<void*>(to) : scratch);
-    if (plain.begin <= h && h < plain.end) {
-      columns.add_row(sums, grads + (shift + h) * output_pitch, true);
-    } else if (const Showing rows(p.height, {h, h + 1});
-               std::is_same_v<T, float> &&
-               slices.size() * rows.size() * columns.most_terms > kMostFloatTerms) {
-      sum_rows(p, static_cast<double*>(scratch), reinterpret_cast<const float*>(grads), slices, rows,
-               columns);
-      std::copy_n(static_cast<double*>(scratch), columns.elements, sums);
-    } else {
-      sum_rows(p, sums, grads, slices, rows, columns);
+  constexpr bool kInPlace = std::is_same_v<A, T>;
+  // A border is added some rows after its middle was stored. Sooner, the load would wait for that store.
+  const i64 group = std::max<i64>(quotient(kGroupElements, columns.elements), 1);
+  for (i64 begin = block.rows.begin; begin < block.rows.end; begin += group) {
+    const Span rows = common(block.rows, {begin, begin + group}), simple = common(rows, plain);
+    const auto sums = [&](i64 h) {
+      return kInPlace ? reinterpret_cast<A*>(first_row + h * pitch)
+                      : static_cast<A*>(scratch) + (h - begin) * columns.elements;
+    };
+    for (i64 h = simple.begin; h < simple.end; ++h)
+      columns.add_middle(sums(h), grads + (shift + h) * output_pitch, true);
+    for (i64 h = rows.begin; h < rows.end; ++h) {
+      if (simple.begin <= h && h < simple.end) continue;
+      const Showing outputs(p.height, {h, h + 1});
+      if constexpr (std::is_same_v<T, float>) {
+        if (slices.size() * outputs.size() * columns.most_terms > kMostFloatTerms) {
+          sum_rows(p, static_cast<double*>(scratch), grads, slices, outputs, columns);
+          std::copy_n(static_cast<double*>(scratch), columns.elements, sums(h));
+          continue;
+        }
+      }
+      sum_rows(p, sums(h), grads, slices, outputs, columns);
     }
-    if constexpr (!std::is_same_v<A, T>) store_reals(to, sums, columns.elements);
+    for (i64 h = simple.begin; h < simple.end; ++h)
+      columns.add_borders(sums(h), grads + (shift + h) * output_pitch);
+    if constexpr (!kInPlace) {
+      for (i64 h = rows.begin; h < rows.end; ++h)
+        store_reals(first_row + h * pitch, sums(h), columns.elements);
+    }
   }
 }
 
@@ -153,7 +172,7 @@ void pad_backward(const DnnlOpsPadding& p, const void* source, void* target, int
                      : p.dtype == DNNL_OPS_BF16 ? unpad_block<BFloat16>
                                                 : unpad_block<Half>;
   const Span plain = plain_rows(p.height);
-  const i64 each = round_up(row_pieces(p, p.width.input).size * p.channels, 8);
+  const i64 each = round_up(std::max(row_pieces(p, p.width.input).size * p.channels, kGroupElements), 8);
   const Scratch<double> scratch(each * threads);
   each_block(p, p.depth.input, p.height.input, p.width.input, threads, [&](const Block& block, int thread) {
     unpad(p, source, target, block, plain, &scratch[each * thread]);
