@@ -11,6 +11,7 @@ from dnnl_ops import forks  # noqa: F401 (a fork may come before our first call,
 if TYPE_CHECKING:
     from dnnl_ops import functional, passes
     from dnnl_ops.allocator import keep_memory
+    from dnnl_ops.comparison import compare
     from dnnl_ops.compile.optimize import optimize
     from dnnl_ops.dpcpp import device
     from dnnl_ops.entrances.patching import patch, unpatch
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "compare",
     "device",
     "disable_auto_dnnl",
     "enable_auto_dnnl",
@@ -34,6 +36,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "compare": "comparison",
     "device": "dpcpp",
     "disable_auto_dnnl": "routing.settings",
     "enable_auto_dnnl": "routing.settings",
