@@ -13,7 +13,7 @@ PYTHON ?= python3
 VENV := .venv$(if $(TORCH),-$(TORCH))
 BIN := $(VENV)/bin
 PIP := -m pip --quiet --disable-pip-version-check
-SOURCES := pyproject.toml $(shell find dnnl_ops device fallback -type f -not -name '*.pyc') CMakeLists.txt
+SOURCES := pyproject.toml $(shell find dnnl_ops benchmarks/targets device fallback -type f -not -name '*.pyc') CMakeLists.txt
 extras = $(addprefix $(VENV)/extra.,$(1) $(EXTRAS))
 
 # Without its bytecode, torch takes seconds longer to import in each process.

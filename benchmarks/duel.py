@@ -14,10 +14,10 @@ from random_calls import Call
 
 import dnnl_ops
 from dnnl_ops.bench import memory
+from dnnl_ops.bench.case import FORWARD, TRAINING
+from dnnl_ops.bench.results import ALLOWED_FACTOR, allowed_excess
 from dnnl_ops.bench.timing import Contestant, Effort, race
 
-# The promise: at most this many times stock's time, plus these seconds forward and with backward.
-FACTOR, FORWARD_SECONDS, TRAINING_SECONDS = 1.15, 20e-6, 50e-6
 SCRATCH_BYTES_PER_THREAD = 4 * 2**20
 GLANCE_SECONDS, SLOW_SECONDS = 0.001, 0.05
 
@@ -31,7 +31,9 @@ class Times:
     @property
     def load(self) -> float:
         """Our time as a share of what the promise allows."""
-        return self.ours / (FACTOR * self.stock + (TRAINING_SECONDS if self.trains else FORWARD_SECONDS))
+        return self.ours / (
+            ALLOWED_FACTOR * self.stock + allowed_excess(TRAINING if self.trains else FORWARD)
+        )
 
 
 class Refused(Exception):

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
+from processes import Step
 from torch import Tensor
-
-Step = Callable[[], dict[str, Tensor]]
 
 
 def _similar_images(*shape: int) -> tuple[Tensor, Tensor]:
@@ -19,7 +19,8 @@ def ssim() -> Step:
     from torchmetrics.functional.image import structural_similarity_index_measure
 
     noisy, image = _similar_images(4, 3, 256, 256)
-    return lambda: {"ssim": structural_similarity_index_measure(noisy, image, data_range=1, reduction="none")}
+    measure: Callable[..., Any] = structural_similarity_index_measure
+    return lambda: {"ssim": measure(noisy, image, data_range=1, reduction="none")}
 
 
 def ms_ssim() -> Step:
@@ -111,9 +112,14 @@ JOBS: dict[str, tuple[Callable[[], Step], float]] = {
 }
 
 
-def profile(name: str) -> list[tuple[str, float]]:
+def compiled(make_step: Callable[[], Step]) -> Step:
+    torch.compiler.reset()  # The classifiers share their code, and would use up its recompilations.
+    return torch.compile(make_step())
+
+
+def profile(make_step: Callable[[], Step]) -> list[tuple[str, float]]:
     """The seconds of each op in one warm step, the costliest first. Our kernels count as "elsewhere"."""
-    step = JOBS[name][0]()
+    step = make_step()
     step()
     with torch.profiler.profile() as profiler, torch.profiler.record_function("elsewhere"):
         step()

@@ -1,46 +1,78 @@
-"""Whole jobs under `python` and under `dnnl-ops run`, in two processes that take turns."""
+"""Whole jobs under `python` and under `dnnl-ops run`, in processes that take turns."""
 
+import math
 import statistics
-from typing import Annotated
+import sys
+from functools import partial
+from typing import Annotated, NamedTuple
 
 import job_programs
 import processes
+import tables
 import torch
 import typer
 from job_programs import JOBS
 
 from dnnl_ops.bench import display
-from dnnl_ops.bench.case import Outcome
-from dnnl_ops.bench.check import Mismatch, check_model
+from dnnl_ops.bench.check import Mismatch
 from dnnl_ops.bench.contest import CannotRun
 from dnnl_ops.bench.timing import Effort, race
 from dnnl_ops.bench.worker import Worker
 
-HEADERS = ["job", "python", "dnnl-ops run", "speed-up", "quartiles", "difference", "target", ""]
+STOCK, OURS, KEEPING, INDUCTOR = "`python`", "`dnnl-ops run`", "With `--keep-memory`", "`torch.compile`"
 
 
-def measure(name: str, workers: dict[str, Worker], effort: Effort) -> list[str]:
-    make_step, target = JOBS[name]
-    contestants = {way: processes.host(worker, make_step) for way, worker in workers.items()}
-    expected, actual = (contestant.result() for contestant in contestants.values())
-    for part, wanted in expected.items():
+class Run(NamedTuple):
+    seconds: dict[str, float]
+    difference: float
+
+    def speedup(self, way: str) -> float | None:
+        return self.seconds[STOCK] / self.seconds[way] if way in self.seconds else None
+
+
+def measure(name: str, workers: dict[str, Worker], rounds: int) -> Run:
+    make_step, _ = JOBS[name]
+    contestants = {
+        way: processes.host(worker, make_step) for way, worker in workers.items() if way != INDUCTOR
+    }
+    expected, *others = (contestant.result() for contestant in contestants.values())
+    difference = max(processes.difference(actual, expected) for actual in others)
+    if INDUCTOR in workers:
         try:
-            check_model(Outcome(actual[part]), Outcome(wanted))
-        except Mismatch as error:
-            raise Mismatch(f"{part}: {error}") from None
-    difference = max((actual[part] - x).abs().max() / x.abs().max() for part, x in expected.items())
-    stock, ours = race(contestants, effort).values()
-    speedup = stock.seconds / ours.seconds
-    low, _, high = statistics.quantiles(a / b for a, b in zip(stock.samples, ours.samples, strict=False))
-    return [
-        name,
-        *(display.duration(timing.seconds) for timing in (stock, ours)),
-        display.times(speedup),
-        f"{low:.2f} to {high:.2f}",
-        f"{difference:.0e}",
-        display.times(target),
-        "met" if speedup >= target else "MISSED",
+            peer = processes.host(workers[INDUCTOR], partial(job_programs.compiled, make_step))
+            processes.difference(peer.result(), expected)
+            contestants[INDUCTOR] = peer
+        except (CannotRun, Mismatch) as error:
+            print(f"{name}: {INDUCTOR} is left out: {error}", file=sys.stderr)
+    timings = race(contestants, Effort(rounds, math.inf))
+    return Run({way: timing.seconds for way, timing in timings.items()}, difference)
+
+
+def show_profile(name: str, worker: Worker) -> None:
+    ops = worker.call(job_programs.profile, JOBS[name][0])
+    total = sum(time for _, time in ops)
+    shares = [[op, tables.duration(time), f"{time / total:.0%}"] for op, time in ops[:8]]
+    tables.markdown(f"{name} under {OURS}", ["Op", "Time", "Share"], shares)
+
+
+def show(found: dict[str, list[Run]], ways: list[str]) -> None:
+    lines = [
+        [
+            name,
+            tables.median([run.seconds[STOCK] for run in runs], tables.duration),
+            *(tables.ranged([run.speedup(way) for run in runs]) for way in ways),
+            f"{max(run.difference for run in runs):.0e}",
+        ]
+        for name, runs in found.items()
     ]
+    title = f"Whole jobs: torch {torch.__version__}, threads: {torch.get_num_threads()}"
+    tables.markdown(title, ["Job", STOCK, *ways, "Difference"], lines)
+    short = [
+        f"{name} ({tables.times(JOBS[name][1])})"
+        for name, runs in found.items()
+        if statistics.median(run.speedup(OURS) or 0 for run in runs) < JOBS[name][1]
+    ]
+    print(f"\nShort of the target: {', '.join(short) or 'none'}")
 
 
 def main(
@@ -48,9 +80,12 @@ def main(
         list[str] | None, typer.Option("--filter", help="Only jobs with this in their name. Repeatable.")
     ] = None,
     threads: processes.Threads = 2,
-    rounds: Annotated[int, typer.Option(min=3, help="The most turns of each process.")] = 21,
-    seconds: Annotated[float, typer.Option(min=0, help="The time after which a process takes no more.")] = 6,
-    keep_memory: Annotated[bool, typer.Option("--keep-memory", help="Pass it to `dnnl-ops run`.")] = False,
+    runs: tables.Runs = 1,
+    rounds: processes.Rounds = 11,
+    keep_memory: Annotated[
+        bool, typer.Option("--keep-memory", help="Add a process with this option.")
+    ] = False,
+    peers: Annotated[bool, typer.Option("--peers", help="Add torch.compile, which takes minutes.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Show where our time goes.")] = False,
 ) -> None:
     """Check and time whole jobs. Needs the `jobs` extra. Exits with 1 if one fails its check."""
@@ -58,21 +93,22 @@ def main(
     if not names:
         raise typer.BadParameter(f"matches none of {', '.join(JOBS)}", param_hint="--filter")
     torch.set_num_threads(threads)
-    launcher = [*processes.LAUNCHER, *["--keep-memory"] * keep_memory]
-    workers = {"python": processes.start(*processes.PYTHON), "ours": processes.start(*launcher)}
-    lines, failures = [], []
-    for name in display.progress(names):
-        try:
-            lines.append(measure(name, workers, Effort(rounds, seconds)))
-        except (CannotRun, Mismatch) as error:
-            failures.append(f"FAILED {name}: {error}")
-            continue
-        if profile:
-            ops = workers["ours"].call(job_programs.profile, name)
-            total = sum(time for _, time in ops)
-            shares = [[op, display.duration(time), f"{time / total:.0%}"] for op, time in ops[:8]]
-            display.table(f"{name} under dnnl-ops run", ["op", "time", "share"], shares, {0})
-    display.table(f"Whole jobs: torch {torch.__version__}, threads: {threads}", HEADERS, lines, {0, 7})
+    commands: dict[str, tuple[str, ...]] = {STOCK: processes.PYTHON, OURS: processes.LAUNCHER}
+    commands |= {KEEPING: (*processes.LAUNCHER, "--keep-memory")} if keep_memory else {}
+    commands |= {INDUCTOR: processes.PYTHON} if peers else {}
+    found: dict[str, list[Run]] = {name: [] for name in names}
+    failures = []
+    for run in range(runs):
+        with processes.started(commands) as workers:
+            for name in display.progress(list(found)):
+                try:
+                    found[name].append(measure(name, workers, rounds))
+                except (CannotRun, Mismatch) as error:
+                    failures.append(f"FAILED {name}: {error}")
+                    del found[name]
+            for name in found if profile and run == runs - 1 else ():
+                show_profile(name, workers[OURS])
+    show(found, list(commands)[1:])
     if failures:
         raise SystemExit("\n".join(failures))
 

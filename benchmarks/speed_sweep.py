@@ -15,6 +15,7 @@ from random import Random
 from typing import Annotated
 
 import random_calls
+import tables
 import torch
 import typer
 from duel import SLOW_SECONDS, Duel, Refused, Times
@@ -114,14 +115,15 @@ def show(findings: list[Finding], worst: int) -> None:
             [
                 family,
                 str(len(group)),
-                display.times(statistics.geometric_mean(speedups)),
+                tables.times(statistics.geometric_mean(speedups)),
                 str(sum(finding.load > 1 for finding in group)),
                 f"{max((finding.load for finding in group), default=0):.0%}",
+                str(sum(finding.excess_bytes > 0 for finding in group)),
                 ", ".join(f"{name} {calls}" for name, calls in engines),
             ]
         )
-    headers = ["family", "calls", "mean speed-up", "too slow", "most of the allowed time", "engines"]
-    display.table("Summary", headers, lines, {0, 5})
+    headers = ["Family", "Calls", "Mean speed-up", "Too slow", "Most of the allowed time", "Too much memory"]
+    tables.markdown("Summary", [*headers, "Engines"], lines)
 
 
 def main(

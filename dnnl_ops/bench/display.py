@@ -171,5 +171,5 @@ def show_summaries(rows: list[Row]) -> None:
     for name in (name for name, role in roles(rows).items() if role == "ours"):
         slow = [row for row in rows if (row.excess(name) or 0) > allowed_excess(row.direction)]
         listed = plain(", ".join(map(str, slow))) or "none"
-        limit = "stock + 5% + 5 us (15 us with backward)"
+        limit = "stock + 15% + 20 us (50 us with backward)"
         print(f"\nCases where {plain(name, NAME_LENGTH)} takes longer than {limit}: {listed}")

@@ -11,6 +11,8 @@ from dnnl_ops.bench.workloads import FAMILY_OF, QUANTIZED
 
 STOCK = "stock"
 BEST_PEER = "best peer"
+# No call may take longer than this many times stock's time, plus `allowed_excess`.
+ALLOWED_FACTOR = 1.15
 
 Role = Literal["stock", "ours", "peer", "floor"]
 
@@ -62,14 +64,14 @@ class Row:
         return baseline / seconds if seconds and baseline else None
 
     def excess(self, contestant: str) -> float | None:
-        """The seconds by which a contestant is slower than stock plus 5%."""
+        """The seconds by which a contestant is slower than `ALLOWED_FACTOR` times stock."""
         seconds, stock = self.seconds(contestant), self.seconds(STOCK)
-        return seconds - 1.05 * stock if seconds and stock else None
+        return seconds - ALLOWED_FACTOR * stock if seconds and stock else None
 
 
 def allowed_excess(direction: str) -> float:
     """The `Row.excess` up to which a call counts as no slower than stock."""
-    return 5e-6 if direction == FORWARD else 15e-6
+    return 20e-6 if direction == FORWARD else 50e-6
 
 
 @dataclass(frozen=True)

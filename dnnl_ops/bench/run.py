@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 
 import torch
@@ -19,7 +19,6 @@ from dnnl_ops.bench import (
     plot,
     pooling,
     saving,
-    targets,
     workload_file,
 )
 from dnnl_ops.bench.case import FORWARD, LAYOUTS, TRAINING, cases_of
@@ -149,6 +148,7 @@ def _plan_models(settings: Settings) -> Plan:
 
 
 def _plan_targets(settings: Settings) -> Plan:
+    targets = import_module("dnnl_ops.bench.targets")  # Its source is benchmarks/targets.
     chosen = settings.filtered(list(targets.GROUPS), lambda name: (name,))
 
     def carry_out() -> Findings:

@@ -27,9 +27,9 @@ def test_summaries_are_geometric_means_over_the_cases_that_ran():
 def test_lists_the_cases_slower_than_stock_beyond_the_allowance(capsys):
     display.show_summaries(
         [
-            row("within", stock=100e-6, us=109e-6),
-            row("beyond", stock=100e-6, us=111e-6),
-            row("training", TRAINING, stock=100e-6, us=119e-6),
+            row("within", stock=100e-6, us=134e-6),
+            row("beyond", stock=100e-6, us=136e-6),
+            row("training", TRAINING, stock=100e-6, us=164e-6),
         ]
     )
     assert capsys.readouterr().out.splitlines()[-1].endswith(": beyond (nchw)")

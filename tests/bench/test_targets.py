@@ -13,7 +13,7 @@ EXPECTED = {
     "16-bit": [1] * 4,
     "window": [3] * 2,
     "same-size": [1 / 1.05],
-    "tiny": [5e-6, 5e-6, 15e-6, 15e-6],
+    "tiny": [20e-6, 20e-6, 50e-6, 50e-6],
     "first-call": [1e-3] * 2,
     "threads": [1.7] * 2,
     "scaling": [1.2, growth.SCRATCH_BYTES] * 4,

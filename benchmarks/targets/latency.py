@@ -33,7 +33,7 @@ def tiny() -> Findings:
     for (layout, direction), group in groups(rows).items():
         excesses = [(excess, row.name) for row in group if (excess := row.excess(OURS)) is not None]
         worst, name = max(excesses, default=(None, ""))
-        title = f"tiny tensors, {layout}, {direction}: time beyond stock + 5%"
+        title = f"tiny tensors, {layout}, {direction}: time beyond stock + 15%"
         note = f"worst of {len(excesses)} ops: {name}"
         goals.append(Goal(title, worst, "at most", allowed_excess(direction), "seconds", note))
     return rows, goals

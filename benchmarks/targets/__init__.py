@@ -1,9 +1,13 @@
-"""`--targets`: the speed targets that a run over the built-in workloads does not show."""
+"""`dnnl-ops bench --targets`: the speed targets that a run over the built-in workloads does not show.
+
+Alone of benchmarks/, this package is in the wheel, as `dnnl_ops.bench.targets`.
+"""
 
 from collections.abc import Callable
 
 from dnnl_ops.bench.results import Findings
-from dnnl_ops.bench.targets import device, growth, latency, passes, variants
+
+from . import device, growth, latency, passes, variants
 
 GROUPS: dict[str, Callable[[], Findings]] = {
     "16-bit": variants.sixteen_bit,

@@ -46,7 +46,7 @@ def same_size() -> Findings:
     entries["copy"] = ("floor", copy)
     unchanged = [w for w in _pools_and_pads() if w.op == "adaptive_avg_pool2d" and w.shape == w.output_shape]
     rows = [pooling.measure(Case(workload), entries, THOROUGH) for workload in unchanged]
-    # A copy cannot be beaten by copying, so its target has the margin of "no slower than stock".
+    # A copy cannot be beaten by copying, so its target has a margin for noise.
     return rows, [
         Goal(f"{row.name}: {OURS} over copy", row.speedup(OURS, "copy"), "at least", 1 / 1.05) for row in rows
     ]
