@@ -120,8 +120,8 @@ def compiled(make_step: Callable[[], Step]) -> Step:
 def profile(make_step: Callable[[], Step]) -> list[tuple[str, float]]:
     """The seconds of each op in one warm step, the costliest first. Our kernels count as "elsewhere"."""
     step = make_step()
-    step()
-    with torch.profiler.profile() as profiler, torch.profiler.record_function("elsewhere"):
-        step()
+    for _ in range(2):  # The profiler's own first use is slow too.
+        with torch.profiler.profile() as profiler, torch.profiler.record_function("elsewhere"):
+            step()
     ops = ((event.key, event.self_cpu_time_total / 1e6) for event in profiler.key_averages())
     return sorted(ops, key=lambda op: -op[1])

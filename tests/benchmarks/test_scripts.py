@@ -56,7 +56,8 @@ def test_jobs_run_in_a_plain_and_a_patched_process(script, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert cells(printed, "pool")[-1] == "0e+00"
     assert "Short of the target: pool" in printed
-    assert "aten::empty" in printed
+    assert cells(printed, "elsewhere")
+    assert "aten::max_pool2d" not in printed
 
 
 def test_a_job_with_another_result_is_refused(script):
