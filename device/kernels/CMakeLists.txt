@@ -28,7 +28,7 @@ set(avx512_options -DVECTOR_BYTES=64 -mavx512f -mavx512bw -mavx512dq -mavx512vl 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
 # Parsing the headers takes longer than compiling most files, so the files of these folders are compiled as one.
 option(CMAKE_UNITY_BUILD "Turn off to compile only the files that you change" ON)
-foreach(folder padding pooling)
+foreach(folder padding pooling resampling)
   file(GLOB group ${folder}/*.cpp)
   set_source_files_properties(${group} PROPERTIES UNITY_GROUP ${folder})
 endforeach()

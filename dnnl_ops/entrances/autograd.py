@@ -93,7 +93,7 @@ class _Function(Function):
         input, *operands, indices = ctx.saved_tensors
         if input is not None and input.dim() > len(ctx.plan.output_shape):
             input, indices = input.squeeze(-2), None if indices is None else indices.squeeze(-2)
-        plan = ctx.plan.backward(indices)
+        plan = ctx.plan.backward(grad, indices)
         if operands:
             wanted = ctx.needs_input_grad
             first, *others = gradients(plan, grad, input, operands, (wanted[0], *wanted[2:]))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from torch import Tensor
 
-from dnnl_ops.problem.geometry import Geometry
+from dnnl_ops.problem.geometry import Geometry, Sizes
 
 Family = Literal["pooling", "padding", "filters", "resampling"]
 Args = tuple[Any, ...]
@@ -47,6 +47,7 @@ class Op(ABC):
     operands: ClassVar[int] = 0  # how many tensors follow the input. They open the schema
     has_indices: ClassVar[bool] = False  # whether it picks elements, and its backward needs to know which
     takes_quantized: ClassVar[bool] = False  # whether its result is elements of the input, at the same scale
+    follows_gradient: ClassVar[bool] = False  # whether its backward depends on the gradient's strides
 
     rank: int
     autocast: Autocast = Autocast.NOTHING
@@ -74,6 +75,10 @@ class Op(ABC):
     ) -> Sequence[Tensor | None]:
         """Stock's gradients of the input and of each operand. An op that has operands overrides this."""
         return (self.stock_backward(geometry, grad, input, None, operands),)
+
+    def with_gradient(self, geometry: Any, strides: Sizes) -> Geometry:
+        """The geometry of a backward pass. If it follows the gradient, its kernels read that in place."""
+        return geometry
 
     def autocast_of(self, indexed: bool) -> Autocast:
         return self.autocast

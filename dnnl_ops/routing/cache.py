@@ -74,7 +74,7 @@ def backward_plan_for(
             grad.is_cpu,
         ):
             raise InvalidCall("the gradient or the indices do not match the output")
-    return forward.backward(indices)
+    return forward.backward(grad, indices)
 
 
 def clear() -> None:

@@ -65,7 +65,7 @@ class BackwardPlan(Plan):
         self, kernel: Kernel, grad: Tensor, input: Tensor | None, indices: Tensor | None, operands: Operands
     ) -> Tensor:
         _require_memory(grad, input, indices, *operands)
-        if grad.stride() != self.output_strides:
+        if grad.stride() != self.output_strides and not self.task.geometry.op.follows_gradient:
             grad = _in_layout(grad, self.output_strides)
         if indices is not None and indices.stride() != self.output_strides:
             indices = _in_layout(indices, self.output_strides)
@@ -91,7 +91,7 @@ class ForwardPlan(Plan):
         self._is_dense = same_layout(geometry.shape, geometry.strides, self.input_strides)
         self._index_dtype = torch.int64 if task.indices is Indices.STOCK else torch.int32
         self.tiny = not _is_empty(task) and RULES[geometry.op.family].is_tiny(task, training)
-        self._backward: dict[int, BackwardPlan] = {}
+        self._backward: dict[tuple[int, Sizes], BackwardPlan] = {}
 
     def launch(self, kernel: Kernel, input: Tensor, operands: Operands, output: Tensor | None) -> Any:
         if operands or output is not None or input.data_ptr() <= input.storage_offset() * self._element_bytes:
@@ -108,14 +108,15 @@ class ForwardPlan(Plan):
             indices = None if indices is None else _in_layout(indices, self.final_strides)
         return output if indices is None else (output, indices)
 
-    def backward(self, indices: Tensor | None) -> BackwardPlan:
+    def backward(self, grad: Tensor, indices: Tensor | None) -> BackwardPlan:
         """The plan of the backward pass, given the indices that the forward pass left."""
+        geometry = self.task.geometry
         size = 0 if indices is None else indices.element_size()
-        if size not in self._backward:
-            self._backward[size] = BackwardPlan(
-                Task(self.task.geometry, self.task.dtype, True, Indices(size))
-            )
-        return self._backward[size]
+        strides = grad.stride() if geometry.op.follows_gradient else ()
+        if (plan := self._backward.get((size, strides))) is None:
+            task = Task(geometry.op.with_gradient(geometry, strides), self.task.dtype, True, Indices(size))
+            plan = self._backward[size, strides] = BackwardPlan(task)
+        return plan
 
 
 class QuantizedPlan(ForwardPlan):

@@ -6,11 +6,12 @@
 
 from types import ModuleType
 
-from dnnl_ops.engines.auto import filters, padding, pooling
+from dnnl_ops.engines.auto import filters, padding, pooling, resampling
 from dnnl_ops.problem.op import Family
 
 RULES: dict[Family, ModuleType] = {
     "pooling": pooling,
     "padding": padding,
     "filters": filters,
+    "resampling": resampling,
 }

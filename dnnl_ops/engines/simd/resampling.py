@@ -1,0 +1,83 @@
+"""The Python side of device/kernels/resampling."""
+
+import ctypes
+import platform
+import struct
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dnnl_ops.engines import Declined, Kernel, Task, threads
+from dnnl_ops.engines.simd.library import DTYPES, entry, library, no_kernel_for, out_of_memory
+from dnnl_ops.problem.geometry import Sizes, dense_strides, same_layout
+from dnnl_ops.problem.interpolation import InterpolationGeometry, Mode
+
+_FLOATS = DTYPES[:4]
+_LONGEST_SIDE = 2**24  # Beyond it, float32 cannot name every element.
+
+# Whether a coordinate is rounded once or twice depends on how PyTorch's kernel was compiled. On x86, only
+# its kernels for AVX2 and AVX-512 can fuse a product and a sum.
+_PLAIN_CODE_FUSES = platform.machine() != "x86_64"
+_VECTOR_CODE_FUSES = _PLAIN_CODE_FUSES or torch.backends.cpu.get_cpu_capability() != "DEFAULT"
+
+
+def prepare(task: Task[Any]) -> Kernel:
+    if max(*task.geometry.shape[2:], *task.geometry.output_shape[2:]) >= _LONGEST_SIDE:
+        raise Declined("a side has 2^24 elements or more")
+    return _interpolate(task)
+
+
+def _interpolate(task: Task[InterpolationGeometry]) -> Kernel:
+    geometry = task.geometry
+    moves_bytes = task.dtype is torch.uint8 and geometry.op.picks and not task.backward
+    if task.dtype not in _FLOATS and not moves_bytes:
+        raise no_kernel_for(task.dtype)
+    described, interpolate = _describe_interpolation(task), entry("dnnl_ops_interpolate")
+
+    def run(source: Tensor, target: Tensor, indices: object, input: object, operands: object) -> None:
+        if interpolate(described, source.data_ptr(), target.data_ptr(), None, threads()):
+            raise out_of_memory()
+
+    return Kernel(run, strided=True)
+
+
+def interpolation_kernel(task: Task[InterpolationGeometry]) -> str:
+    """The name of the kernel that runs a task."""
+    name = library().dnnl_ops_interpolation_kernel
+    name.restype = ctypes.c_char_p
+    return name(_describe_interpolation(task)).decode()
+
+
+def _describe_interpolation(task: Task[InterpolationGeometry]) -> bytes:
+    """A DnnlOpsInterpolation."""
+    geometry, op = task.geometry, task.geometry.op
+    outputs, scales, align_corners = geometry.args
+    axes = list(zip(geometry.shape[2:], outputs, scales or (0.0,) * op.rank, strict=True))
+    if any(scale and int(side * scale) != output for side, output, scale in axes):
+        raise Declined("the scale factor does not give the output's size")
+    plain_code = task.backward and op.mode is Mode.CUBIC and not op.antialias
+    fused = _PLAIN_CODE_FUSES if plain_code else _VECTOR_CODE_FUSES
+    fields = [op.mode, op.antialias, align_corners, task.backward, DTYPES.index(task.dtype), fused]
+    fields += [task.backward or _stock_goes_by_pixel(geometry), op.rank, *geometry.shape[:2]]
+    fields += [
+        task.channels_last,
+        *_as_volume(geometry.grad_strides if task.backward else geometry.strides, 0),
+    ]
+    fields += [field for axis in [(1, 1, 0.0)] * (3 - op.rank) + axes for field in axis]
+    return struct.pack("16q" + "qqd" * 3, *fields)
+
+
+def _stock_goes_by_pixel(geometry: InterpolationGeometry) -> bool:
+    """PyTorch has two kernels for the nearest modes, which now and then pick different elements."""
+    rank, shape = geometry.op.rank, geometry.shape
+    if rank == 2 and sum(geometry.output_shape[2:]) <= 128:
+        return True
+    return (
+        rank > 1 and shape[1] > 3 and same_layout(shape, geometry.strides, dense_strides(shape, rank, True))
+    )
+
+
+def _as_volume(values: Sizes, filler: int) -> Sizes:
+    """The sizes or strides of a batch, with a depth and a height if it lacks them."""
+    return *values[:2], *[filler] * (5 - len(values)), *values[2:]

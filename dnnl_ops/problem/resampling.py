@@ -1,0 +1,7 @@
+"""The resampling family: each output element is read from some place between the input's elements."""
+
+from dnnl_ops.problem import interpolation
+from dnnl_ops.problem.op import Op, Signature
+
+OPS: tuple[Op, ...] = (*interpolation.OPS,)
+SIGNATURES: dict[str, Signature] = {"interpolate": interpolation.interpolate}

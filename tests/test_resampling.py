@@ -1,0 +1,213 @@
+"""interpolate, grid_sample and affine_grid at every entrance. Their kernels are tested in engines/."""
+
+import re
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from support.oracle import channels_last, engines, layout
+from torch.testing import assert_close
+
+import dnnl_ops
+from dnnl_ops import functional
+from dnnl_ops.problem.ops import OPS
+
+CALLS = {
+    "upsample_nearest1d": ((2, 3, 9), {"scale_factor": 2.3}),
+    "upsample_nearest2d": ((2, 5, 9, 8), {"scale_factor": (2, 1.5)}),
+    "upsample_nearest3d": ((2, 5, 4, 9, 8), {"size": 6}),
+    "upsample_nearest_exact1d": ((2, 3, 9), {"size": [4], "mode": "nearest-exact"}),
+    "upsample_nearest_exact2d": ((2, 5, 9, 8), {"size": torch.Size([4, 20]), "mode": "nearest-exact"}),
+    "upsample_nearest_exact3d": ((2, 5, 4, 9, 8), {"scale_factor": 0.7, "mode": "nearest-exact"}),
+    "upsample_linear1d": ((2, 3, 9), {"size": np.int64(20), "mode": "linear", "align_corners": True}),
+    "upsample_bilinear2d": ((2, 5, 9, 8), {"scale_factor": 1.7, "mode": "bilinear"}),
+    "upsample_bilinear2d_aa": ((2, 5, 9, 8), {"size": (4, 3), "mode": "bilinear", "antialias": True}),
+    "upsample_trilinear3d": (
+        (2, 5, 4, 9, 8),
+        {"scale_factor": 1.3, "mode": "trilinear", "recompute_scale_factor": True},
+    ),
+    "upsample_bicubic2d": ((2, 5, 9, 8), {"size": (11, 5), "mode": "bicubic", "align_corners": True}),
+    "upsample_bicubic2d_aa": ((2, 5, 9, 8), {"scale_factor": 0.6, "mode": "bicubic", "antialias": True}),
+}
+
+
+@pytest.fixture(autouse=True)
+def even_if_tiny():
+    with dnnl_ops.options(engine="simd"):
+        yield
+
+
+def rows(report):
+    return [(row.op, row.direction, row.engine) for row in report.rows]
+
+
+def trained(function, input, grad_layout=torch.clone):
+    input = input.detach().requires_grad_()
+    output = function(input)
+    grad = grad_layout(torch.arange(output.numel()).view(output.shape) % 7).to(output)
+    return output.detach().cpu(), torch.autograd.grad(output, input, grad)[0].cpu()
+
+
+def assert_like(actual, expected):
+    assert_close(actual, expected)
+    assert list(map(layout, actual)) == list(map(layout, expected))
+
+
+def test_every_interpolation_has_a_call():
+    assert set(CALLS) == {name for name in OPS if name.startswith("upsample")}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("way", ["functional", "aten", "dpcpp"])
+def test_interpolate_at_each_entrance(name, way, request):
+    shape, kwargs = CALLS[name]
+    device = request.getfixturevalue("dpcpp") if way == "dpcpp" else "cpu"
+    if way == "aten":
+        request.getfixturevalue("recent_torch")
+    for input_layout, grad_layout in ((torch.clone, channels_last), (channels_last, torch.clone)):
+        input = input_layout(torch.randn(shape))
+        expected = trained(lambda x: F.interpolate(x, **kwargs), input, grad_layout)
+        patch = nullcontext() if way == "dpcpp" else dnnl_ops.patch(way)
+        with patch, dnnl_ops.record() as report:
+            actual = trained(lambda x: F.interpolate(x, **kwargs), input.to(device), grad_layout)
+        assert rows(report) == [(name, "forward", "simd"), (name, "backward", "simd")]
+        assert_like(actual, expected)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_interpolate_falls_back_in_both_directions(name, monkeypatch, fresh_plans):
+    def fail(*args):
+        raise RuntimeError("broken")
+
+    monkeypatch.setattr("dnnl_ops.engines.simd.resampling.entry", lambda name: fail)
+    shape, kwargs = CALLS[name]
+    input = torch.randn(shape)
+    with dnnl_ops.options(strict=False), dnnl_ops.record() as report:
+        actual = trained(lambda x: functional.interpolate(x, **kwargs), input)
+    assert [row.reason for row in report.rows] == ["simd failed: broken"] * 2
+    assert_like(actual, trained(lambda x: F.interpolate(x, **kwargs), input))
+
+
+@pytest.mark.parametrize("name", ["upsample_nearest1d", "upsample_bilinear2d", "upsample_bicubic2d_aa"])
+def test_interpolate_can_be_differentiated_twice(name):
+    shape, kwargs = CALLS[name]
+    input = torch.randn(1, 2, *shape[2:], dtype=torch.float64, requires_grad=True)
+    with dnnl_ops.record() as report:
+        assert torch.autograd.gradgradcheck(
+            lambda x: functional.interpolate(x, **kwargs), input, fast_mode=True
+        )
+    assert engines(report) == {"simd"}
+
+
+@pytest.mark.parametrize("kwargs", [{"size": 3}, {"scale_factor": 0.4}, {"scale_factor": 1.2}])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_area_is_adaptive_pooling(rank, kwargs):
+    input = torch.randn(2, 3, *[9] * rank)
+    with dnnl_ops.record() as report:
+        actual = trained(lambda x: functional.interpolate(x, mode="area", **kwargs), input)
+    assert {row[::2] for row in rows(report)} == {(f"adaptive_avg_pool{rank}d", "simd")}
+    assert_like(actual, trained(lambda x: F.interpolate(x, mode="area", **kwargs), input))
+
+
+def assert_same_error(call, level):
+    with pytest.raises((RuntimeError, ValueError, TypeError, AttributeError)) as stocks:
+        call()
+    with dnnl_ops.patch(level), pytest.raises(stocks.type, match=re.escape(str(stocks.value))):
+        call()
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {},
+        {"size": 4, "scale_factor": 2},
+        {"size": 4, "recompute_scale_factor": True},
+        {"size": 4, "align_corners": False},
+        {"size": 4, "antialias": True},
+        {"size": 4, "mode": "area", "align_corners": True},
+        {"size": 4, "mode": "linear"},
+        {"size": 4, "mode": "bilinear", "align_corners": 1},
+        {"size": 4, "mode": ["nearest"]},
+        {"size": 4.0},
+        {"size": (4,)},
+        {"size": (4,), "mode": "area"},
+        {"size": (4, None), "mode": "area"},
+        {"size": (4, 0)},
+        {"size": (4, -1), "mode": "bicubic"},
+        {"scale_factor": (2,)},
+        {"scale_factor": (2, None)},
+        {"scale_factor": 0.01},
+        {"scale_factor": -2},
+        {"scale_factor": float("inf")},
+        {"scale_factor": "2"},
+    ],
+    ids=str,
+)
+def test_an_invalid_interpolation_raises_stocks_error(kwargs, level):
+    assert_same_error(lambda: F.interpolate(torch.ones(1, 2, 5, 6), **kwargs), level)
+
+
+@pytest.mark.parametrize(
+    "input",
+    [torch.ones(5, 6), torch.ones(1, 0, 5, 6), torch.ones(1, 2, 0, 6), torch.ones(1, 2, 5, 6).long(), None],
+)
+def test_an_invalid_input_raises_stocks_error(input, level):
+    assert_same_error(lambda: F.interpolate(input, scale_factor=2), level)
+
+
+def test_a_scale_that_does_not_fit_the_size_stays_with_stock(recent_torch):
+    input, call = torch.randn(1, 2, 5, 6), torch.ops.aten.upsample_bilinear2d.default
+    expected = call(input, [7, 7], False, 0.001, None)
+    with dnnl_ops.patch("aten"), dnnl_ops.record() as report:
+        assert torch.equal(call(input, [7, 7], False, 0.001, None), expected)
+    assert engines(report) == {"stock"}
+
+
+class Tagged(torch.Tensor):
+    seen = []  # noqa: RUF012
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        cls.seen.append(function)
+        return super().__torch_function__(function, types, args, kwargs)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "area"])
+def test_a_subclass_sees_one_call_and_gets_our_kernel(mode, level):
+    input, original = torch.randn(1, 2, 9, 8), F.interpolate
+    tagged, expected = input.as_subclass(Tagged), F.interpolate(input, 5, mode=mode)
+    Tagged.seen.clear()
+    with dnnl_ops.patch(level), dnnl_ops.record() as report:
+        output = F.interpolate(tagged, 5, mode=mode)
+    assert Tagged.seen == [original] and type(output) is Tagged and engines(report) == {"simd"}
+    assert_close(output.as_subclass(torch.Tensor), expected)
+
+
+class Resize(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up = torch.nn.Upsample(scale_factor=2.0)
+
+    def forward(self, x):
+        y = F.interpolate(self.up(x), scale_factor=0.75, mode="area")
+        return F.interpolate(y, size=x.shape[2:], mode="bilinear")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda model, x: torch.fx.symbolic_trace(model).code,
+        lambda model, x: [node.kind() for node in torch.jit.script(model).inlined_graph.nodes()],
+        lambda model, x: [node.kind() for node in torch.jit.trace(model, x).inlined_graph.nodes()],
+        lambda model, x: torch.export.export(model, (x,)).graph_module.code,
+    ],
+    ids=["fx", "script", "trace", "export"],
+)
+def test_captured_graphs_are_as_without_us(capture, level):
+    input = torch.randn(1, 2, 8, 8)
+    expected = capture(Resize(), input)
+    dnnl_ops.patch(level)
+    assert capture(Resize(), input) == expected
