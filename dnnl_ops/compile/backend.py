@@ -8,8 +8,9 @@ from typing import Any
 from torch.fx import Graph, GraphModule
 
 import dnnl_ops
-from dnnl_ops.compile import device, layouts, lowering
+from dnnl_ops.compile import layouts, lowering
 from dnnl_ops.compile.thin_pools import inline_thin_pools
+from dnnl_ops.dpcpp.compiling import generate_for_cpu, uses_dpcpp
 from dnnl_ops.passes import run_to_fixed_point
 from dnnl_ops.torch_private import compile as inductor
 from dnnl_ops.versions import require_torch
@@ -23,7 +24,7 @@ def dnnl(
     settings = inductor.with_pass(inductor.settings_for(mode, options), _rewrite, _version())
     settings = inductor.with_cacheable(settings, layouts.RULES.values(), _version())
     table = inductor.Decompositions(lowering.with_our_pooling)
-    around = device.generate_for_cpu if device.uses_dpcpp(module) else None
+    around = generate_for_cpu if uses_dpcpp(module) else None
     return inductor.compile_graph(module, inputs, settings, table, around)
 
 

@@ -8,8 +8,7 @@ from typing import NoReturn
 
 import torch
 
-from dnnl_ops.compile.device import install as install_compiler_support
-from dnnl_ops.dpcpp import NAME, cache, module, sharing
+from dnnl_ops.dpcpp import NAME, cache, compiling, module, sharing
 from dnnl_ops.entrances import aten, device_filters
 from dnnl_ops.torch_private import device as private
 
@@ -48,7 +47,7 @@ def _register() -> None:
     sharing.install()
     aten.install("PrivateUse1")
     device_filters.install()
-    install_compiler_support()
+    compiling.install()
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -7,7 +7,7 @@ from torch import nn
 
 import dnnl_ops
 from dnnl_ops.problem.ops import OPS
-from dnnl_ops.routing import execute
+from dnnl_ops.routing import plans
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -171,7 +171,8 @@ def test_follows_the_switch_and_falls_back_without_recompiling(monkeypatch):
         dnnl_ops.disable_auto_dnnl()
         assert engines_used() == ["stock"] * 2
         dnnl_ops.enable_auto_dnnl()
-        monkeypatch.setattr(execute, "_launch", fail)
+        for plan in (plans.ForwardPlan, plans.BackwardPlan):
+            monkeypatch.setattr(plan, "launch", fail)
         with dnnl_ops.options(strict=False):
             assert engines_used() == ["stock"] * 2
 

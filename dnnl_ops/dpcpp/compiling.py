@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 from torch.fx.node import map_aggregate
 
+from dnnl_ops.dpcpp.relabel import as_cpu, as_dpcpp
 from dnnl_ops.torch_private import compile as inductor
 from dnnl_ops.torch_private.graphs import on_cpu
 
@@ -33,8 +34,6 @@ def uses_dpcpp(module: GraphModule) -> bool:
 def generate_for_cpu(
     generate: Callable[..., Any], module: GraphModule, inputs: list[Any], **facts: Any
 ) -> Any:
-    from dnnl_ops.dpcpp.relabel import as_cpu, as_dpcpp
-
     results: Any = module.graph.output_node().args[0]
     moved_inputs = [index for index, value in enumerate(inputs) if _is_dpcpp(value)]
     moved_outputs = [
