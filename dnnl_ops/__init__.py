@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dnnl_ops.routing.report import record
     from dnnl_ops.routing.settings import disable_auto_dnnl, enable_auto_dnnl, get_auto_dnnl, options
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "compare",
     "device",

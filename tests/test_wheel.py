@@ -2,13 +2,18 @@
 
 import platform
 import re
+import shutil
 import subprocess
 from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
 
+import dnnl_ops
+from dnnl_ops.engines import libdnnl
 from dnnl_ops.installation import native_directory
 
+ROOT = Path(__file__).parents[1]
 BASELINE = native_directory() / "libkernels_baseline.so"
 
 
@@ -16,18 +21,64 @@ def objdump(*args):
     return subprocess.run(["objdump", *args], check=True, capture_output=True, text=True).stdout
 
 
-def test_it_serves_every_python_and_torch():
+def test_it_serves_every_python_and_torch_on_any_recent_linux():
+    """It needs only libraries that manylinux allows, so not even an OpenMP runtime."""
     assert re.search(r"^Tag: py3-none-", distribution("dnnl-ops").read_text("WHEEL"), re.MULTILINE)
-    for library in native_directory().glob("*.so"):
-        needed = re.findall(r"NEEDED\s+(\S+?)\.so", objdump("-p", library))
-        assert "libgomp" in needed
-        assert not [name for name in needed if re.search("torch|c10|python|dnnl", name)]
+    libraries = list(native_directory().rglob("*.so"))
+    system = {"libc", "libm", "libdl", "libpthread", "libgcc_s", "libstdc++"}
+    assert BASELINE in libraries
+    for library in libraries:
+        needed = set(re.findall(r"NEEDED\s+(lib\S+?)\.so", objdump("-p", library)))
+        assert needed <= system | {path.stem for path in libraries}, library.name
 
 
-def test_its_only_libraries_are_the_kernels():
-    libraries = {path.name for path in native_directory().parent.rglob("*.so*")}
-    wider = {"libkernels_avx2.so", "libkernels_avx512.so"} if platform.machine() == "x86_64" else set()
-    assert libraries == {BASELINE.name, *wider}
+def test_it_installs_nothing_outside_its_own_folders():
+    package = distribution("dnnl-ops")
+    outside = [path.name for path in package.files if not path.parts[0].startswith("dnnl_ops")]
+    assert outside == ["dnnl-ops"]
+    assert not [name for name in package.requires if "onednn" in name]
+
+
+def test_onednn_is_a_private_copy_with_its_licence(onednn_library, monkeypatch):
+    folder = native_directory() / "onednn"
+    monkeypatch.delenv("DNNL_OPS_LIBRARY", raising=False)
+    assert Path(libdnnl._path()).parent == folder
+    assert re.search(r"SONAME\s+libdnnl_ops_onednn.so", objdump("-p", libdnnl._path()))
+    assert "Apache License" in (folder / "LICENSE").read_text(encoding="utf-8")
+    assert (folder / "THIRD-PARTY-PROGRAMS").is_file() and (folder / "NOTICE").is_file()
+
+
+def test_it_has_one_version():
+    assert distribution("dnnl-ops").version == dnnl_ops.__version__
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
+@pytest.mark.parametrize("system", ["Darwin", "Windows"])
+def test_another_system_is_refused_before_a_compiler_is_needed(system, tmp_path):
+    command = [
+        "cmake",
+        "-S",
+        ROOT,
+        "-B",
+        tmp_path,
+        f"-DCMAKE_SYSTEM_NAME={system}",
+        "-DCMAKE_CXX_COMPILER=none",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and done.stderr.count("CMake Error") == 1
+    assert f"only on Linux, and this build is for {system}" in " ".join(done.stderr.split())
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
+@pytest.mark.parametrize(
+    "name, version, refused", [("Clang", 19, True), ("GNU", 10, True), ("GNU", 11, False)]
+)
+def test_another_compiler_is_refused(name, version, refused, tmp_path):
+    script = tmp_path / "check.cmake"
+    script.write_text(f'include("{ROOT}/cmake/supported.cmake")\nrequire_gcc()\n')
+    settings = [f"-DCMAKE_CXX_COMPILER_ID={name}", f"-DCMAKE_CXX_COMPILER_VERSION={version}"]
+    done = subprocess.run(["cmake", *settings, "-P", script], capture_output=True, text=True)
+    assert bool(done.returncode) == ("CXX=g++" in done.stderr) == refused
 
 
 def test_it_carries_the_sources_of_the_device():
@@ -47,11 +98,17 @@ def test_the_first_library_to_load_needs_only_sse2():
     assert not [name for name in used if re.fullmatch(later, name)]
 
 
-def test_the_engines_share_the_openmp_runtime_of_torch(python):
+@pytest.mark.parametrize("scope", ["global", "local"])
+def test_the_engines_share_the_openmp_runtime_of_torch(python, scope):
     printed = python(
         """
-        import re
-        import torch
+        import ctypes, re, sys
+        from unittest import mock
+
+        load = ctypes.CDLL
+        with mock.patch("ctypes.CDLL", load if sys.argv[1] == "global" else lambda name, **mode: load(name)):
+            import torch
+        assert sys.argv[1] == "global" or not hasattr(load(None), "GOMP_parallel")
         import dnnl_ops
 
         def runtimes():
@@ -63,6 +120,7 @@ def test_the_engines_share_the_openmp_runtime_of_torch(python):
                 dnnl_ops.functional.avg_pool2d(torch.ones(4, 16, 64, 64), 2)
             print(report.rows[0].engine)
         print(len(before), runtimes() == before)
-        """
+        """,
+        scope,
     )
     assert printed.split() == ["simd", "onednn" if platform.machine() == "x86_64" else "stock", "1", "True"]

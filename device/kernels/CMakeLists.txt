@@ -1,6 +1,5 @@
 # One library for each instruction set, from the same sources. Kept apart like this, no inline function
 # that was compiled for a wide set can ever be linked into the code for a narrow one.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(DNNL_OPS_ISAS "baseline;avx2;avx512" CACHE STRING "The builds to make")
@@ -43,6 +42,6 @@ foreach(isa IN LISTS DNNL_OPS_ISAS)
   target_compile_options(kernels_${isa} PRIVATE ${${isa}_options} -ffp-contract=off -Wall -Wno-psabi)
   # The standard library's templates are exported all the same, so bind each library to its own copies.
   target_link_options(kernels_${isa} PRIVATE LINKER:-Bsymbolic)
-  target_link_libraries(kernels_${isa} PRIVATE OpenMP::OpenMP_CXX)
+  target_link_libraries(kernels_${isa} PRIVATE torch_openmp)
   install(TARGETS kernels_${isa} LIBRARY DESTINATION dnnl_ops/_native)
 endforeach()

@@ -1,17 +1,18 @@
 """oneDNN 3.x's C API, as far as pooling needs it."""
 
 import ctypes
+import mmap
 import os
 import weakref
 from collections.abc import Sequence
 from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
-from importlib.metadata import files
 from typing import Any, NamedTuple
 
 import torch
 
 from dnnl_ops.engines import Declined
+from dnnl_ops.installation import load_library, native_directory
 
 # From dnnl_types.h.
 DATA_TYPES = {torch.float32: 3, torch.int8: 5, torch.uint8: 6}
@@ -21,6 +22,7 @@ _TRAINING, _INFERENCE = 64, 96
 _CPU = _IN_ORDER = _USER_SCRATCHPAD = 1
 _UNIMPLEMENTED = 3
 _QUERY_ARGUMENT = 255
+_ROOM_BYTES = 64 << 20  # The library maps 47 MiB, and a primitive's code 256 KiB for each kernel.
 
 
 class _Argument(ctypes.Structure):
@@ -44,9 +46,10 @@ class Pooling(NamedTuple):
 def _path() -> str:
     if named := os.environ.get("DNNL_OPS_LIBRARY"):
         return named
-    return next(
-        (str(f.locate()) for f in files("onednn-cpu-gomp") or () if f.name == "libdnnl.so.3"), "libdnnl.so.3"
-    )
+    private = native_directory() / "onednn" / "libdnnl_ops_onednn.so"
+    if not private.exists():
+        raise FileNotFoundError("this build of dnnl-ops has none: name a libdnnl 3.x in DNNL_OPS_LIBRARY")
+    return str(private)
 
 
 def _version(library: ctypes.CDLL) -> tuple[int, ...]:
@@ -58,8 +61,7 @@ def _version(library: ctypes.CDLL) -> tuple[int, ...]:
 def _load() -> ctypes.CDLL | str:
     """The library, or why there is none."""
     try:
-        # torch is loaded by now, so the library binds to torch's OpenMP runtime and shares its threads.
-        library = ctypes.CDLL(_path())
+        library = load_library(_path())
         if (major := _version(library)[0]) != 3:
             return f"{_path()} is oneDNN {major}.x, and 3.x is needed"
         library.dnnl_primitive_desc_query_md.restype = c_void_p
@@ -67,17 +69,27 @@ def _load() -> ctypes.CDLL | str:
         library.dnnl_memory_set_data_handle.argtypes = [c_void_p, c_void_p]
         # Its own cache would keep 1,024 primitives, of up to 70 KB each, after ours has dropped them.
         library.dnnl_set_primitive_cache_capacity(0)
-    except ImportError:
-        return "oneDNN is missing: install onednn-cpu-gomp, or name a libdnnl 3.x in DNNL_OPS_LIBRARY"
-    except (OSError, AttributeError) as error:
+    except (OSError, AttributeError, ImportError) as error:
         return f"oneDNN did not load: {error}"
     return library
 
 
+def require_room() -> None:
+    """oneDNN crashes if it is refused memory while it loads or generates code, as under `ulimit -v`."""
+    try:
+        mmap.mmap(-1, _ROOM_BYTES, mmap.MAP_PRIVATE).close()
+    except OSError:
+        raise Declined("too little memory is left for oneDNN: raise the process's limit") from None
+
+
 def library() -> ctypes.CDLL:
+    """Call this before making each primitive. Raises Declined if there is no library, or no room."""
+    if not _load.cache_info().currsize:
+        require_room()
     loaded = _load()
     if isinstance(loaded, str):
         raise Declined(loaded)
+    require_room()
     return loaded
 
 

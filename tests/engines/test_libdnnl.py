@@ -1,7 +1,6 @@
 """Without a oneDNN library, everything works on the other engines."""
 
 import ctypes.util
-from importlib.metadata import PackageNotFoundError
 
 import pytest
 import torch
@@ -20,13 +19,10 @@ def load_anew(fresh_plans):
 
 @pytest.fixture(params=["not installed", "no such file", "another library"])
 def why_missing(request, monkeypatch, tmp_path):
-    def not_installed(name):
-        raise PackageNotFoundError(name)
-
     if request.param == "not installed":
         monkeypatch.delenv("DNNL_OPS_LIBRARY", raising=False)
-        monkeypatch.setattr(libdnnl, "files", not_installed)
-        return "install onednn-cpu-gomp"
+        monkeypatch.setattr(libdnnl, "native_directory", lambda: tmp_path)
+        return "name a libdnnl 3.x in DNNL_OPS_LIBRARY"
     if request.param == "no such file":
         monkeypatch.setenv("DNNL_OPS_LIBRARY", str(tmp_path / "absent.so"))
         return "absent.so"
@@ -65,3 +61,36 @@ def test_another_major_version_is_refused(onednn_library, monkeypatch):
     monkeypatch.setattr(libdnnl, "_version", lambda library: (2, 7, 0))
     libdnnl._load.cache_clear()
     assert "is oneDNN 2.x, and 3.x is needed" in system.describe()["onednn"]
+
+
+def test_a_tight_address_space_costs_only_onednn(onednn_library, python):
+    printed = python("""
+        import os, resource
+        import torch, dnnl_ops
+
+        x = torch.randn(1, 16, 16, 16)
+        expected = torch.nn.functional.avg_pool2d(x, 2)
+
+        def pool(engine):
+            with dnnl_ops.options(engine=engine), dnnl_ops.record() as report:
+                assert torch.allclose(dnnl_ops.functional.avg_pool2d(x, 2), expected, atol=1e-6)
+            return report.rows[0]
+
+        def with_room(kib):
+            if child := os.fork():
+                assert os.waitpid(child, 0)[1] == 0
+                return
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + kib * 1024, resource.RLIM_INFINITY))
+            row = pool("onednn")
+            print(row.engine, "too little memory" in row.reason, flush=True)
+            os._exit(0)
+
+        pool("simd")
+        for kib in (1024, 48_000, 200_000):
+            with_room(kib)
+        dnnl_ops.engines.libdnnl.library()
+        for kib in (64, 128, 100_000):
+            with_room(kib)
+    """)
+    assert printed.splitlines() == ["stock True", "stock True", "onednn False"] * 2

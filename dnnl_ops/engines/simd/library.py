@@ -10,7 +10,7 @@ import torch
 from dnnl_ops import environment
 from dnnl_ops.engines import Declined, threads
 from dnnl_ops.environment import INSTRUCTION_SETS
-from dnnl_ops.installation import native_directory
+from dnnl_ops.installation import load_library, native_directory
 
 # In the order of their enum in interface.h.
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.uint8, torch.int8)
@@ -18,8 +18,7 @@ DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.uin
 
 @cache
 def _load(isa: str) -> ctypes.CDLL:
-    # torch is loaded by now, so the library binds to torch's OpenMP runtime and shares its threads.
-    return ctypes.CDLL(str(native_directory() / f"libkernels_{isa}.so"))
+    return load_library(native_directory() / f"libkernels_{isa}.so")
 
 
 @cache
