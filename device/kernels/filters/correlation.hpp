@@ -85,7 +85,8 @@ inline i64 phases(const DnnlOpsFilterProblem& problem, int a) {
   return problem.backward ? std::min(problem.axes[a].stride, problem.axes[a].input) : 1;
 }
 
-inline Correlation correlation(const DnnlOpsFilterProblem& problem, i64 depth_phase, i64 height_phase) {
+[[gnu::noinline]] inline Correlation correlation(const DnnlOpsFilterProblem& problem, i64 depth_phase,
+                                                 i64 height_phase) {
   Correlation c;
   c.inputs = problem.backward ? problem.multiplier : 1;
   c.outputs = problem.backward ? 1 : problem.multiplier;

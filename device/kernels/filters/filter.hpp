@@ -13,7 +13,7 @@ template <class A>
 class Filter {
  public:
   // `native`: the tensors hold A.
-  Filter(const Correlation& c, const Weights<A>& weights, bool native, bool may_factorize)
+  [[gnu::noinline]] Filter(const Correlation& c, const Weights<A>& weights, bool native, bool may_factorize)
       : c_(c), tiled_(cut_into_tiles(c, sizeof(A))) {
     const auto& [depth, height, width] = c.axes;
     in_place_ = native && can_read_in_place();
@@ -30,6 +30,8 @@ class Filter {
     }
     plan_whole_window(weights);
   }
+
+  [[gnu::noinline]] ~Filter() = default;
 
   int kernel() const {
     return passes_ * DNNL_OPS_FILTER_PASSES + in_place_ * DNNL_OPS_FILTER_IN_PLACE +

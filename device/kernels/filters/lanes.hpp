@@ -7,6 +7,12 @@
 
 namespace filters {
 
+// f(0), ..., f(N - 1). GCC unrolls a loop too late to give registers to the arrays that it indexes.
+template <int N, class F>
+inline void repeat(F f) {
+  [&]<int... I>(std::integer_sequence<int, I...>) { (f(I), ...); }(std::make_integer_sequence<int, N>{});
+}
+
 // Rows in memory.
 template <class A>
 struct Rows {
@@ -95,15 +101,13 @@ inline V between(V from0, V from2) {
                                                                                                    from2);
 }
 
-// The even lanes of a, and then those of b.
-template <class V>
-inline V evens(V a, V b) {
-  if constexpr (sizeof(V) == 32) {  // Compilers choose two slow permutations where one will do.
-    const auto pairs = bit_cast<Vec<double>>(unzip<0>(a, b));
-    return bit_cast<V>(shuffle<decltype([](int i) { return i % 2 * 2 + i / 2; })>(pairs, pairs));
-  } else {
-    return shuffle<Unzip<kSize<V>, kSize<V>, 1, 0>>(a, b);
-  }
+// Lane i of the result is lane `lanes[i]` of a and b laid end to end.
+template <class V, class I>
+inline V pick(V a, V b, I lanes) {
+#if defined(X86_AVX512)
+  if constexpr (sizeof(LaneOf<V>) == 4) return _mm512_permutex2var_ps(a, __m512i(lanes), b);
+#endif
+  return lanes < kSize<V> ? permute(a, lanes) : permute(b, lanes);
 }
 
 }  // namespace filters

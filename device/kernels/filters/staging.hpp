@@ -17,6 +17,7 @@ struct Stretch {
 template <class T>
 class Stager {
   using A = Real<T>;
+  using Lanes = Vec<Int<A>>;
   static constexpr i64 kWide = kLanes<A>;
 
  public:
@@ -24,6 +25,14 @@ class Stager {
   Stager(const Correlation& c, const std::array<TiledAxis, 3>& tiled, Pitches pitches, const T* end)
       : c_(c), tiled_(tiled), pitches_(pitches), end_(end), channels_(c.pixel) {
     for (i64 i = 0; i < c.pixel; ++i) channels_[i] = i / c.outputs * c.inputs * c.source_channel_step;
+    const Axis& width = c.axes[kWidth];
+    const i64 step = width.stride * width.source_step, to_step = width.spread * c.pixel;
+    const i64 room = 2 * kWide - 1 - channels_.back();
+    together_ = room < 0 ? 0 : std::min(kWide / to_step, step ? room / step + 1 : kWide);
+    for (i64 i = 0; i < together_; ++i) {
+      for (i64 channel = 0; channel < c.pixel; ++channel)
+        lanes_[i * to_step + channel] = i * step + channels_[channel], filled_[i * to_step + channel] = -1;
+    }
   }
 
   // `first` is the tile's first target along each axis. `to` was zero at first, and is ours since.
@@ -128,15 +137,18 @@ class Stager {
     };
     if (c_.has_dense_pixels() && step == pixel && to_step == pixel) {
       each_row([&](const T* from, A* to) { copy_dense(from, to, count * pixel); });
-    } else if (pixel == 1 && step == 2 && to_step == 1) {
-      each_row([&](const T* from, A* to) {
-        if (end_ - from < 2 * std::max(count, kWide)) return one_by_one(from, to);
-        const auto at = [=](i64 i) {
-          prefetch_ahead(from + 2 * i);
-          return evens(Cells<T, A>::load(from + 2 * i), Cells<T, A>::load(from + 2 * i + kWide));
+    } else if (together_ > 1) {
+      const i64 whole = (count - 1) / together_, reach = whole * together_ * step + 2 * kWide;
+      const Lanes last = filled_ & (iota<A>() < Int<A>((count - whole * together_) * to_step));
+      each_row([&, lanes = lanes_, filled = filled_, n = together_](const T* from, A* to) {
+        if (end_ - from < reach) return one_by_one(from, to);
+        const auto copy = [&](Lanes kept) {
+          prefetch_ahead(from);
+          const Vec<A> picked = pick(Cells<T, A>::load(from), Cells<T, A>::load(from + kWide), lanes);
+          store(to, bit_cast<Lanes>(picked) & kept);
         };
-        if (count < kWide) return store(to, iota<A>() < Int<A>(count) ? at(0) : Vec<A>{});
-        each_vector<kWide>({0, count}, [=](i64 i) { store(to + i, at(i)); });
+        for (i64 i = 0; i < whole; ++i, from += n * step, to += n * to_step) copy(filled);
+        copy(last);
       });
     } else if (pixel > 1 && c_.has_dense_pixels()) {
       each_row([&](const T* from, A* to) {
@@ -152,6 +164,9 @@ class Stager {
   const Pitches pitches_;
   const T* const end_;
   std::vector<i64> channels_;  // where each channel of a target's pixel lies in the source's
+  // Where pixels are small and close, one shuffle of two vectors brings this many of them into these lanes.
+  i64 together_;
+  Lanes lanes_ = {}, filled_ = {};
   std::vector<Stretch> stretches_;
   i64 column_ = -1;
 };

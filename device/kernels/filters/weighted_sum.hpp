@@ -21,21 +21,25 @@ constexpr int kLongestRun = 5;
 // The most vectors of one row that the loop takes at once.
 constexpr int kWidestStep = 8;
 
+// float64 is rare, and PyTorch slow at it, so it has only the plainest loops.
+template <class A>
+constexpr bool kIsTuned = std::is_same_v<A, float>;
+
 // A sum, laid out for the loop: `table` has the bias and then the weights, in the order of the runs.
 template <class A>
 struct Stencil {
   std::vector<Run> runs;
   std::vector<A> table;
-  bool sideways = false, has_blocks = false;
+  bool sideways = false;
   i64 period = 0;       // of weights that differ from lane to lane, or zero
   i64 weight_step = 1;  // from one weight to the next
   i64 plane_step = 0;   // from one plane's weights to the next
 
   Stencil() = default;
   // Column j lies at offset `columns[j].slot`. Its weight for row tap y is `columns[j].index + y * row_step`.
-  Stencil(const Weights<A>& weights, i64 pixel, std::span<const Tap> columns, std::span<const Tap> rows,
-          i64 row_step, i64 row_pitch)
-      : sideways(rows.size() == 1 && pixel == 1) {
+  [[gnu::noinline]] Stencil(const Weights<A>& weights, i64 pixel, std::span<const Tap> columns,
+                            std::span<const Tap> rows, i64 row_step, i64 row_pitch)
+      : sideways(kIsTuned<A> && rows.size() == 1 && pixel == 1) {
     // With blocks of b, the error is at most b + taps / b roundings. This is the largest b that is allowed.
     const double half = allowed_roundings(weights.taps) / 2,
                  block = half + std::sqrt(half * half - weights.taps);
@@ -47,7 +51,6 @@ struct Stencil {
         const int length = run_length(line);
         const bool starts_block = in_block + length > block;
         in_block = starts_block ? length : in_block + length;
-        has_blocks |= starts_block;
         runs.push_back({origin.slot + line[0].slot * pitch, length, starts_block});
         for (const Tap& tap : line.first(length)) order.push_back(1 + origin.index + tap.index * index_step);
         line = line.subspan(length);
@@ -109,16 +112,19 @@ class Sums {
         asm("" : "+m"(earlier));  // The registers are better spent on weights.
       }
       const Rows<const A> top = source.from(0, run.offset);
-      if (run.length == 3)
-        add<3>(top, weights, step);
-      else if (run.length == 5)
-        add<5>(top, weights, step);
-      else if (run.length == 1 || F == Form::kSideways)
+      if (run.length == 1) {
         add<1>(top, weights, step);
-      else if (run.length == 4)
+      } else if constexpr (R == 1 && F != Form::kSideways) {  // A single row shares no loads.
+        for (int tap = 0; tap < run.length; ++tap) add<1>(top.from(tap), weights + tap * step, step);
+      } else if (run.length == 3) {
+        add<3>(top, weights, step);
+      } else if (run.length == 5 || F == Form::kSideways) {
+        add<5>(top, weights, step);
+      } else if (run.length == 4) {
         add<4>(top, weights, step);
-      else
+      } else {
         add<2>(top, weights, step);
+      }
       weights += run.length * step;
     } while (++next < end);
     if (has_earlier) add_earlier();
@@ -136,7 +142,7 @@ class Sums {
  private:
   template <class G>
   static void each(G f) {
-    UNROLLED for (int r = 0; r < R; ++r) UNROLLED for (int v = 0; v < V; ++v) f(r, v);
+    repeat<R * V>([&](int i) { f(i / V, i % V); });
   }
 
   static Vec<A> weight(const A* at, int v) {
@@ -148,34 +154,35 @@ class Sums {
   void add(Rows<const A> source, const A* weights, i64 step) {
     constexpr int kTogether = F == Form::kPerLane ? 1 : std::min(V, 2);
     Vec<A> w[Length], elements[kTogether];
-    UNROLLED for (int first = 0; first < V; first += kTogether) {
-      const auto each_vector = [&](auto f) {
-        UNROLLED for (int i = 0; i < kTogether; ++i) f(elements[i], first + i);
+    repeat<V / kTogether>([&](int group) {
+      const int first = group * kTogether;
+      const auto each_vector = [&](auto f) { repeat<kTogether>([&](int i) { f(elements[i], first + i); }); };
+      if (first == 0 || F == Form::kPerLane)
+        repeat<Length>([&](int tap) { w[tap] = held(weight(weights + tap * step, first)); });
+      const auto add_tap = [&](int r, int tap) {
+        each_vector([&](Vec<A>& e, int v) { sums_[r][v] = multiply_add(w[tap], e, sums_[r][v]); });
       };
-      UNROLLED for (int tap = 0; tap < Length; ++tap) if (first == 0 || F == Form::kPerLane) w[tap] =
-          held(weight(weights + tap * step, first));
       const A* at = source.first;
-      UNROLLED for (int row = 0; row < (F == Form::kSideways ? R : R + Length - 1); ++row) {
-        const auto add_tap = [&](int r, int tap) {
-          each_vector([&](Vec<A>& e, int v) { sums_[r][v] = multiply_add(w[tap], e, sums_[r][v]); });
-        };
+      repeat<F == Form::kSideways ? R : R + Length - 1>([&](int row) {
         if (row) at = opaque(at + source.pitch);
         each_vector([&](Vec<A>& e, int v) { e = held(load<Vec<A>>(at + v * kWide)); });
         if constexpr (F == Form::kSideways) {
           add_tap(row, 0);
-          UNROLLED for (int tap = 2; tap < Length; tap += 2) {
+          repeat<Length / 2>([&](int pair) {
+            const int tap = 2 * pair + 2;
             each_vector([&](Vec<A>& e, int v) {
               const Vec<A> next = held(load<Vec<A>>(at + v * kWide + tap));
               sums_[row][v] = multiply_add(w[tap - 1], between(std::exchange(e, next), next), sums_[row][v]);
             });
             add_tap(row, tap);
-          }
+          });
         } else {
-          UNROLLED for (int tap = Length - 1; tap >= 0; --tap) if (row - tap >= 0 && row - tap < R)
-              add_tap(row - tap, tap);
+          repeat<R>([&](int r) {
+            if (row - r >= 0 && row - r < Length) add_tap(r, row - r);
+          });
         }
-      }
-    }
+      });
+    });
   }
 
   Vec<A> sums_[R][V];
@@ -208,7 +215,7 @@ void sum_in_shapes(const Stencil<A>& stencil, const A* weights, Rows<const A> so
     if (wide < width) sum_rows<A, F, R, 1>(stencil, weights, source, target, count, {wide, width}, {});
   };
   const i64 together = rows / kRows * kRows;
-  if (together) cover.template operator()<kRows, 2>(together);
+  if (together) cover.template operator()<kRows, kIsTuned<A> ? 2 : 1>(together);
   if (together == rows) return;
   source = source.from(together), target = target.from(together), ahead = together ? Ahead{} : ahead;
   cover.template operator()<1, kWidestStep>(rows - together);
@@ -217,11 +224,11 @@ void sum_in_shapes(const Stencil<A>& stencil, const A* weights, Rows<const A> so
 template <class A>
 [[gnu::noinline]] void weighted_sum(const Stencil<A>& stencil, i64 plane, Rows<const A> source,
                                     Rows<A> target, i64 rows, i64 width, Ahead ahead = {}) {
-  const A* const weights = stencil.table.data() + plane * stencil.plane_step;
+  constexpr Form kInOneRow = kIsTuned<A> ? Form::kSideways : Form::kDown;
   const auto sum = stencil.period     ? sum_in_shapes<A, Form::kPerLane>
-                   : stencil.sideways ? sum_in_shapes<A, Form::kSideways>
+                   : stencil.sideways ? sum_in_shapes<A, kInOneRow>
                                       : sum_in_shapes<A, Form::kDown>;
-  sum(stencil, weights, source, target, rows, width, ahead);
+  sum(stencil, stencil.table.data() + plane * stencil.plane_step, source, target, rows, width, ahead);
 }
 
 }  // namespace filters
