@@ -59,6 +59,22 @@ def test_each_kernel_across_the_ends_of_vectors_and_tiles(weight, padding, last,
     check(call)
 
 
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize(
+    ("channels", "options"),
+    [
+        (2100, {"stride": 4, "padding": 1}),
+        (2100, {"padding": 1}),
+        (2, {"stride": 2**31 - 1}),
+        (2, {"stride": 10**4, "padding": 10**4}),
+        (2, {"dilation": 10**4, "padding": (5000, 10**4)}),
+    ],
+)
+def test_pixels_and_steps_larger_than_a_tile(channels, options, last):
+    input = torch.randn(1, channels, 4, 5)
+    check(Filter(channels_last(input) if last else input, torch.randn(channels, 1, 2, 3), None, options))
+
+
 @pytest.mark.parametrize("sizes", [(11, 11), (7, 7, 7), (5, 1, 31)])
 def test_a_gaussian_without_padding_is_read_in_place_in_passes(sizes):
     input = torch.randn(1, 1, *(size + 17 for size in sizes))

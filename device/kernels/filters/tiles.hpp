@@ -56,11 +56,11 @@ inline std::array<TiledAxis, 3> cut_into_tiles(const Correlation& c, i64 element
   const auto reach = [](const Axis& axis) { return (axis.taps - 1) * axis.dilation / axis.stride; };
   const i64 pixel_bytes = c.pixel * element_bytes;
   i64 most[3];
-  most[kWidth] = std::min(std::max(kRowBytes / pixel_bytes, 4 * reach(width)), width.targets);
-  const i64 row_bytes = round_up(most[kWidth] * pixel_bytes, VECTOR_BYTES) * width.stride * height.stride;
-  most[kHeight] = std::min(std::max({kSmallTileBytes / row_bytes, 6 * reach(height), kRows}), height.targets);
-  most[kDepth] =
-      std::min(std::max(kSmallTileBytes / (row_bytes * most[kHeight]), 4 * reach(depth)), depth.targets);
+  most[kWidth] = std::min(std::max({kRowBytes / pixel_bytes, 4 * reach(width), i64(1)}), width.targets);
+  const i64 rows =
+      kSmallTileBytes / round_up(most[kWidth] * pixel_bytes, VECTOR_BYTES) / width.stride / height.stride;
+  most[kHeight] = std::min(std::max({rows, 6 * reach(height), kRows}), height.targets);
+  most[kDepth] = std::min(std::max({rows / most[kHeight], 4 * reach(depth), i64(1)}), depth.targets);
   const i64 least[3] = {1, kRows, ceil_div(4 * VECTOR_BYTES, pixel_bytes)};
   while (true) {
     std::array<TiledAxis, 3> tiled;
