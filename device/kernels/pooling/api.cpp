@@ -11,6 +11,7 @@ namespace {
 // In the order of the enum.
 constexpr const char* kKernelNames[] = {"copy",
                                         "global",
+                                        "long_windows",
                                         "nonoverlapping",
                                         "nhwc_small",
                                         "nhwc_large",
@@ -28,6 +29,7 @@ constexpr const char* kKernelNames[] = {"copy",
                                         "nonoverlapping_backward",
                                         "gather_rows",
                                         "nhwc_gather",
+                                        "scatter_runs",
                                         "scatter",
                                         nullptr};
 static_assert(std::size(kKernelNames) == int(Kernel::kScatter) + 2);
@@ -38,6 +40,8 @@ void run_kernel(const Call& call, Kernel kernel) {
       return run_copy(call);
     case Kernel::kGlobal:
       return run_global(call);
+    case Kernel::kLongWindows:
+      return run_long_windows(call);
     case Kernel::kNonoverlapping:
       return run_nonoverlapping(call);
     case Kernel::kNhwcSmall:
@@ -65,15 +69,16 @@ void run_kernel(const Call& call, Kernel kernel) {
       return run_gather_rows(call);
     case Kernel::kNhwcGather:
       return run_nhwc_gather(call);
+    case Kernel::kScatterRuns:
     case Kernel::kScatter:
-      return run_scatter(call, false);
+      return run_scatter(call, kernel, false);
   }
 }
 
 // The fast kernels only notice three rare cases, which a kernel that keeps PyTorch's order then puts right:
 // an index outside its window, the index of a NaN, and a partial sum that overflows.
 void mend(const Call& call) {
-  if (call.is_max && call.backward) return run_scatter(call, true);
+  if (call.is_max && call.backward) return run_scatter(call, Kernel::kScatter, true);
   call.is_max&& takes_nhwc_small(call) ? run_nhwc_small(call) : run_scalar(call, true);
 }
 

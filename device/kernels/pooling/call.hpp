@@ -116,6 +116,9 @@ struct Call {
     const i64 batch = quotient(plane, strides.planes_per_batch);
     return batch * strides.batch + (plane - batch * strides.planes_per_batch) * strides.plane;
   }
+  const char* plane_address(i64 plane) const {
+    return static_cast<const char*>(source) + plane_start(plane) * element_bytes(dtype);
+  }
   // The planes from `first` on that lie strides.plane apart end here.
   i64 batch_end(i64 first) const { return round_up(first + 1, strides.planes_per_batch); }
   bool has_dense_rows() const { return strides.channel == 1 && strides.pixel == channels; }
@@ -123,6 +126,9 @@ struct Call {
   bool has_dense_planes() const {
     return has_dense_slices() && strides.depth == height.sources() * strides.row;
   }
+
+ private:
+  void simplify_axes();
 };
 
 // Calls work(span) once on each thread, with that thread's share of the tasks.

@@ -16,16 +16,34 @@ double overlap(const Call& call) {
 // dearer.
 bool suits_nhwc_small(const Call& call) {
   const bool cheap = call.sums() || call.finds_indices() || call.has_bytes();
-  return takes_nhwc_small(call) && call.most_taps() <= 9 && (cheap || overlap(call) <= 4);
+  const bool weighs_each_pixel = call.weighted() && call.width.adaptive() && call.channels < 8 * call.lanes();
+  return takes_nhwc_small(call) && !weighs_each_pixel &&
+         (call.most_taps() <= 9 ? cheap || overlap(call) <= 4 : call.most_taps() <= 32 && overlap(call) <= 1);
+}
+
+// It reads each window whole. Tiles share the work on rows, which pays unless those are long.
+bool suits_long_windows(const Call& call) {
+  if (!takes_long_windows(call)) return false;
+  if (call.most_taps() == call.width.most_taps()) return !call.width.slides() || call.width.targets() < 4;
+  return overlap(call) <= 2 && call.width.most_taps() >= 16 * call.lanes();
+}
+
+// Tiles are read whole, and a tile of many channels holds few pixels.
+bool suits_nhwc_large(const Call& call) {
+  if (call.backward || call.channels < call.lanes()) return false;
+  const i64 vectors = call.most_taps() * (call.channels / call.lanes());
+  return vectors >= 64 && overlap(call) <= (call.channels >= 16 * call.lanes() ? 2.5 : 0.5);
 }
 
 // Moving planes into lanes and back costs about as much as a 3x3 window, which has a kernel of its own.
 // Channels_last has full lanes anyway, and gains only where windows overlap a lot.
 bool suits_planes_in_lanes(const Call& call) {
-  if (!takes_planes_in_lanes(call) || call.height.sources() == 1) return false;
-  if (call.channels > 1) return overlap(call) > 48;
+  if (!takes_planes_in_lanes(call)) return false;
+  const bool one_row = call.height.sources() == 1 && call.height.targets() == 1;
+  if (call.channels > 1) return !one_row && (call.backward ? call.most_taps() : overlap(call)) > 48;
   const i64 narrowest = std::min(call.width.sources(), call.width.targets());
-  return call.planes >= kLanes<float> && narrowest <= 5 * kLanes<float> / 2 && !takes_window3x3(call);
+  return call.planes >= kFloats && narrowest <= (one_row ? kFloats / 2 : 5 * kFloats / 2) &&
+         (narrowest <= kFloats / 4 || !takes_window3x3(call));
 }
 
 Kernel choose_tiled_kernel(const Call& call) {
@@ -52,6 +70,7 @@ Kernel choose_max_backward(const Call& call) {
   if (takes_nonoverlapping(call)) return Kernel::kNonoverlappingBackward;
   if (takes_gather_rows(call) && call.planes * call.depth.targets() * call.height.targets() >= 64)
     return Kernel::kGatherRows;
+  if (takes_scatter_runs(call) && call.width.most_taps() >= 3) return Kernel::kScatterRuns;
   return call.channels >= call.lanes() && call.most_taps() <= 27 ? Kernel::kNhwcGather : Kernel::kScatter;
 }
 
@@ -69,7 +88,9 @@ Kernel choose_kernel(const Call& call) {
   }
   if (takes_nonoverlapping(call))
     return call.backward ? Kernel::kNonoverlappingBackward : Kernel::kNonoverlapping;
+  if (suits_long_windows(call)) return Kernel::kLongWindows;
   if (suits_nhwc_small(call)) return Kernel::kNhwcSmall;
+  if (suits_nhwc_large(call)) return Kernel::kNhwcLarge;
   if (suits_planes_in_lanes(call)) return Kernel::kPlanesInLanes;
   const Kernel tiled = choose_tiled_kernel(call);
   if (Tiling(call, tiled).fits) return tiled;

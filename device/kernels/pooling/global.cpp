@@ -1,5 +1,5 @@
-// Global pooling on one channel. Each plane is reduced to a vector, and then a vector's worth of those to
-// one.
+// Global pooling on one channel, and windows with long rows. Each plane or window is reduced to a
+// vector, and then a vector's worth of those to one.
 #include "kernels.hpp"
 #include "output_writer.hpp"
 #include "reduce_rows.hpp"
@@ -34,7 +34,7 @@ KERNEL void reduce_planes(const void* source, i64 count, i64 step, Span span, vo
   const T* const first = static_cast<const T*>(source);
   auto* const items = static_cast<typename Op::Item*>(results);
   const i64 last_whole = span.begin + (span.size() - 1) / kWidth * kWidth;
-  if (kTuned<Op> &&
+  if (kTuned<Op> && count > 1 &&
       span.size() <= 16 * kWidth) {  // Several planes at once hide the latency of each one's chain.
     for (i64 p = 0; p < count; p += kSideBySide) {
       const T* planes[kSideBySide];
@@ -85,7 +85,77 @@ KERNEL void write_planes(void* results, const Output& output) {
   Writer<Op>(output).write_vectors([=](i64, i64 i) { return combine_lanes<Op>(items + i); });
 }
 
+auto reducer_for(const Call& call) {
+  return with_reduction(call, [&]<class Op>(Op) {
+    return with_storage<Op>(call, []<class T>(T) { return reduce_planes<Op, T>; });
+  });
+}
+
+auto writer_for(const Call& call) {
+  return with_reduction(call, []<class Op>(Op) { return write_planes<Op>; });
+}
+
 }  // namespace
+
+// Indices are those of the first row, so a call that finds them has no other.
+bool takes_long_windows(const Call& call) {
+  const Axis& width = call.width;
+  const bool one_row = call.source_pixels() == width.sources();
+  return !call.backward && call.channels == 1 && call.has_dense_rows() && width.tap_step() == 1 &&
+         (!call.finds_indices() ||
+          (one_row && !call.has_bytes() && call.depth.is_identity() && call.height.is_identity())) &&
+         width.window(0).taps >= 2 * call.lanes() && width.window(width.targets() - 1).taps >= call.lanes();
+}
+
+void run_long_windows(const Call& call) {
+  const auto reduce = reducer_for(call);
+  const auto write = writer_for(call);
+  const RowReducer reducer(call);
+  const Axis &depth = call.depth, &height = call.height, &width = call.width;
+  const i64 item = call.lanes() * call.parts(), bytes = element_bytes(call.dtype);
+  parallel(call, call.target_elements(), [&](Span share) {
+    const LaneScratch items((2 * kPlanesAtOnce + kSideBySide) * item, call.lane_bytes),
+        divisors(kPlanesAtOnce, call.lane_bytes);
+    const LanePointer row_items = items + kPlanesAtOnce * item;
+    const auto reduce_window = [&](i64 plane, Window depths, Window rows, Window columns, LanePointer to) {
+      const Span span{columns.start, columns.start + columns.taps};
+      const auto row_at = [&](i64 d, i64 h) {
+        return call.plane_address(plane) +
+               bytes * ((depths.start + d * depth.tap_step()) * call.strides.depth +
+                        (rows.start + h * height.tap_step()) * call.strides.row);
+      };
+      if (depths.taps * rows.taps == 1) return reduce(row_at(0, 0), 1, 0, span, to.bytes);
+      const auto next_rows = [&](i64 first, i64 most, RowJob& job) {
+        const i64 d = quotient(first, rows.taps), h = first - d * rows.taps;
+        const i64 count = std::min({most, rows.taps - h, kPlanesAtOnce - 1});
+        reduce(row_at(d, h), count, height.tap_step() * call.strides.row, span, (row_items + item).bytes);
+        job.source = row_items + item;
+        return count;
+      };
+      const RowReducer::Loader loader(next_rows);
+      reducer.run({.width = item, .from = {0, 0, item}, .target = to}, depths.taps * rows.taps, row_items,
+                  &loader);
+    };
+    for (i64 i = 0; call.has_divisors() && i < kPlanesAtOnce; ++i) divisors.set_real(i, 1);
+    const i64 line = share.begin / width.targets();
+    i64 w = share.begin % width.targets(), h = line % height.targets();
+    i64 d = line / height.targets() % depth.targets(), plane = share.begin / call.target_pixels();
+    for (i64 first = share.begin; first < share.end; first += kPlanesAtOnce) {
+      Output output(call);
+      output.skip(first), output.width = std::min(kPlanesAtOnce, share.end - first), output.room = 0;
+      if (call.has_divisors()) output.column_divisors = divisors;
+      for (i64 i = 0; i < output.width; ++i) {
+        reduce_window(plane, depth.window(d), height.window(h), width.window(w), items + i * item);
+        if (call.has_divisors())
+          divisors.set_real(i, depth.divisor(d) * height.divisor(h) * width.divisor(w));
+        if (++w < width.targets()) continue;
+        if (w = 0; ++h < height.targets()) continue;
+        if (h = 0; ++d == depth.targets()) d = 0, ++plane;
+      }
+      write(items.bytes, output);
+    }
+  });
+}
 
 bool takes_global(const Call& call) {
   return !call.backward && call.has_dense_planes() && call.source_pixels() >= call.lanes() &&
@@ -93,14 +163,9 @@ bool takes_global(const Call& call) {
 }
 
 void run_global(const Call& call) {
-  const auto reduce = with_reduction(call, [&]<class Op>(Op) {
-    return with_storage<Op>(call, []<class T>(T) { return reduce_planes<Op, T>; });
-  });
-  const auto write = with_reduction(call, []<class Op>(Op) { return write_planes<Op>; });
+  const auto reduce = reducer_for(call);
+  const auto write = writer_for(call);
   const i64 pixels = call.source_pixels(), item = call.lanes() * call.parts();
-  const auto source_of = [&](i64 plane) {
-    return static_cast<const char*>(call.source) + call.plane_start(plane) * element_bytes(call.dtype);
-  };
   const auto finish = [&, whole = Output(call)](LanePointer items, Span planes) {
     Output output = whole;
     output.skip(planes.begin), output.width = planes.size(), output.room = 0;
@@ -116,7 +181,8 @@ void run_global(const Call& call) {
         const Span planes{first, std::min(first + kPlanesAtOnce, share.end)};
         for (i64 p = first, end; p < planes.end; p = end) {
           end = std::min(call.batch_end(p), planes.end);
-          reduce(source_of(p), end - p, call.strides.plane, {0, pixels}, (items + (p - first) * item).bytes);
+          reduce(call.plane_address(p), end - p, call.strides.plane, {0, pixels},
+                 (items + (p - first) * item).bytes);
         }
         finish(items, planes);
       }
@@ -127,7 +193,8 @@ void run_global(const Call& call) {
   const LaneScratch parts((tasks + 2 * room) * item, call.lane_bytes);
   parallel(call, tasks, [&](Span share) {
     for (i64 i = share.begin; i < share.end; ++i)
-      reduce(source_of(i / segments.count), 1, 0, segments[i % segments.count], (parts + i * item).bytes);
+      reduce(call.plane_address(i / segments.count), 1, 0, segments[i % segments.count],
+             (parts + i * item).bytes);
   });
   parallel(call, 1, [&](Span) {
     const RowJob job{.rows = call.planes,

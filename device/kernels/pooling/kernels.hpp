@@ -11,6 +11,7 @@ namespace pooling {
 enum class Kernel {
   kCopy,
   kGlobal,
+  kLongWindows,  // in global.cpp
   kNonoverlapping,
   kNhwcSmall,
   kNhwcLarge,
@@ -30,6 +31,7 @@ enum class Kernel {
   kNonoverlappingBackward,
   kGatherRows,
   kNhwcGather,
+  kScatterRuns,
   kScatter,
 };
 
@@ -39,6 +41,8 @@ Kernel choose_kernel(const Call& call);
 void run_copy(const Call& call);
 bool takes_global(const Call& call);
 void run_global(const Call& call);
+bool takes_long_windows(const Call& call);
+void run_long_windows(const Call& call);
 bool takes_nonoverlapping(const Call& call);
 void run_nonoverlapping(const Call& call);
 void run_nonoverlapping_backward(const Call& call);
@@ -55,8 +59,9 @@ void run_gather_rows(const Call& call);
 void run_nhwc_gather(const Call& call);
 // With `only_mend`, it computes only the maxima that are NaN, or the averages that are not finite.
 void run_scalar(const Call& call, bool only_mend);
+bool takes_scatter_runs(const Call& call);
 // With `any_index`, an index need not lie in its window.
-void run_scatter(const Call& call, bool any_index);
+void run_scatter(const Call& call, Kernel kernel, bool any_index);
 
 // Returns f(element) for the storage type.
 template <class F>

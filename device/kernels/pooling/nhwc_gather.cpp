@@ -26,12 +26,17 @@ KERNEL i64 gather_run(const Call& call, const PixelRun& pixels) {
     const auto pixel = splat(Int<A>(to));
     each_vector<kLanes<A>>({0, channels}, [&](i64 c) {
       Vec<Int<A>> found = {};
-      const auto sum = reduce_taps<Sum<A>, K>(run.taps, [&](i64 t) {
+      const auto tap = [&](i64 t) {
         const i64 at = from + c + offsets[t];
         const auto chosen = load_indices<A>(indices + at) == pixel;
         found += chosen;
         return masked<Sum<A>>(chosen, {Cells<T, A>::load(grads + at)});
-      });
+      };
+      auto sum = Sum<A>::identity();
+      if constexpr (K) sum = reduce<Sum<A>, K>(tap);
+      const i64 taps = K ? 0 : run.taps;
+      for (i64 t = 1; t < taps; t += 2) sum = Sum<A>::combine(tap(t - 1), tap(t), sum);
+      if (taps % 2) sum = Sum<A>::combine(tap(taps - 1), sum);
       if constexpr (sizeof(I) == 8) placed -= c % kLanes<A> ? found & is_new_in_last : found;
       store(plane + to * channels + c, Cells<T, A>::pack(sum.part[0]));
     });

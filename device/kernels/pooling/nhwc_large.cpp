@@ -10,7 +10,7 @@ namespace {
 
 // Where windows are too few to share out, each is cut into segments, up to about kLeastTasks in all.
 constexpr i64 kLeastSegmentVectors = 4096;
-constexpr i64 kBandBytes = 4096, kCopiedBytes = 16 * 1024;
+constexpr i64 kBandBytes = 4096, kCopiedBytes = 16 * 1024, kWideLanes = 256;
 
 // One window's taps, as lines of evenly spaced pixels.
 struct Taps {
@@ -50,10 +50,27 @@ class Worker {
         reducer_(call),
         write_(width_kernel(call, Kernel::kWidthStride1, 1)),
         output_(call),
-        spare_(pitch, call.lane_bytes),
+        spare_(std::max(pitch, kWideLanes), call.lane_bytes),
+        wide_(kWideLanes + call.lanes(), call.lane_bytes),
         copy_(kCopiedBytes / call.lane_bytes + call.lanes(), call.lane_bytes) {}
 
+  // A line of narrow pixels is first reduced as one of wider pixels, which each hold several of them.
   void reduce(const Taps& taps, Span some, Span channels, LanePointer target) const {
+    const i64 size = channels.size(), group = std::min(kWideLanes / size, sum_block(some.size()) / 2);
+    const bool adjacent =
+        taps.steps[0].count == taps.count() && taps.steps[0].elements == size && call_.strides.channel == 1;
+    if (call_.finds_indices() || !adjacent || group < 4 || some.size() < 4 * group)
+      return reduce_taps(taps, some, channels, target);
+    const i64 count = some.size() / group;
+    Taps wide = taps;
+    wide.start += some.begin * size + channels.begin, wide.steps[0] = {count, group * size};
+    reduce_taps(wide, {0, count}, {0, group * size}, wide_);
+    reduce_taps(taps, {some.begin + count * group, some.end}, channels, target);
+    reducer_.run({.width = size, .from = {0, 0, size}, .source = wide_, .target = target, .carry = target},
+                 group, spare_);
+  }
+
+  void reduce_taps(const Taps& taps, Span some, Span channels, LanePointer target) const {
     const auto [length, step, pixels] = taps.steps[0];
     const i64 most_copied = quotient(kCopiedBytes, channels.size() * call_.lane_bytes);
     const auto find = [&](i64 first, i64 most, RowJob& job) {
@@ -104,7 +121,7 @@ class Worker {
   const RowReducer reducer_;
   WidthKernel* const write_;
   const Output output_;
-  const LaneScratch spare_, copy_;
+  const LaneScratch spare_, wide_, copy_;
 };
 
 }  // namespace

@@ -11,7 +11,8 @@ struct PixelRun {
   i64 plane, count, taps;
   i64 to, to_step, from, from_step, start, step;
   const i64 *pixels, *offsets;
-  i64 divisor;  // of every window in the run, if the call has divisors that differ
+  const double* weights;  // of each tap, if the call is weighted and they differ
+  i64 divisor;            // of every window in the run, if the call has divisors that differ
 };
 
 // Each target pixel is in one run of one task.

@@ -43,6 +43,9 @@ KERNEL void pool_run(const PixelRun& pixels, const Output& output) {
           item = Op::mark(item, found + Int<Lane>(run.from + i * run.from_step));
         } else if constexpr (K) {
           item = reduce<Op, K>(tap);
+        } else if (Op::kSums && run.weights) {
+          item.part[0] *= Lane(run.weights[0]);
+          for (i64 t = 1; t < taps; ++t) item.part[0] += tap(t).part[0] * Lane(run.weights[t]);
         } else {
           for (i64 t = 1; t < taps; ++t) item = Op::combine(tap(t), item);
         }
@@ -82,9 +85,7 @@ auto pool_runs_for(const Call& call) {
 }  // namespace
 
 bool takes_nhwc_small(const Call& call) {
-  if (call.weighted() || call.strides.channel != 1 ||
-      call.most_taps() > (call.sums() ? sum_block(0) : 64 * 1024))
-    return false;
+  if (call.strides.channel != 1 || call.most_taps() > (call.sums() ? sum_block(0) : 64 * 1024)) return false;
   return call.has_bytes() ? !call.finds_indices() && call.channels >= VECTOR_BYTES
                           : call.channels >= call.lanes();
 }
@@ -95,7 +96,7 @@ void run_nhwc_small(const Call& call) {
     Output output(call);
     each_pixel_run(call, tasks, [&](const PixelRun& run) {
       if (run.divisor) output.divide_by(run.divisor);
-      kernel_for_taps(run.taps)(run, output);
+      kernel_for_taps(run.weights ? 0 : run.taps)(run, output);
     });
   });
 }

@@ -104,25 +104,32 @@ inline V stretch(V v) {
   return shuffle<decltype([](int i) { return (J * kSize<V> + i) / S; })>(v, v);
 }
 
+// Where the first of some lines starts.
+struct Buffers {
+  const void *grads, *indices;
+  void* target;
+};
+
 // The backward pass of a maximum with indices of type I, or of an average if I is void.
 template <int S, int R, class T, class I>
-KERNEL void unpool_lines(const Call& call, const Lines& shape, Span some, Span columns) {
+KERNEL void unpool_lines(const Call& call, const Buffers& buffers, const Lines& shape, Span some,
+                         Span columns) {
   constexpr i64 kWidth = kLanes<float>;
   const Lines lines = shape;
-  const T* const grads = static_cast<const T*>(call.source);
-  T* const target = static_cast<T*>(call.target) + lines.start(some.begin);
-  [[maybe_unused]] const I* const indices = static_cast<const I*>(call.indices);
+  const T* const grads = static_cast<const T*>(buffers.grads);
+  T* const target = static_cast<T*>(buffers.target);
+  [[maybe_unused]] const I* const indices = static_cast<const I*>(buffers.indices);
   [[maybe_unused]] const float factor = std::is_void_v<I> ? 1 / float(call.divisor) : 1;
   auto all_inside = splat<int32_t>(-1);
   lines.each(some, [&](i64 line, i64 at, i64 pixel) {
     each_vector<kWidth>(columns, [&](i64 i) {
-      Vec<float> grad = Cells<T, float>::load(grads + line * lines.width + i);
+      Vec<float> grad = Cells<T, float>::load(grads + (line - some.begin) * lines.width + i);
       Vec<uint32_t> found = {};  // from the window's start
       Vec<int32_t> inside = {};
       if constexpr (std::is_void_v<I>) {
         grad *= factor;
       } else {
-        found = Vec<uint32_t>(load_indices<float>(indices + line * lines.width + i)) -
+        found = Vec<uint32_t>(load_indices<float>(indices + (line - some.begin) * lines.width + i)) -
                 Vec<uint32_t>(iota<float>() * S) - uint32_t(pixel + i * S);
       }
       with_indices<S>([&](auto... j) {
@@ -133,14 +140,17 @@ KERNEL void unpool_lines(const Call& call, const Lines& shape, Span some, Span c
           inside |= (found - offset) / S == 0;
           unrolled<S>([&](int k) {
             const Vec<float> elements = std::is_void_v<I> ? shares[k] : rows[k] == offset ? shares[k] : 0;
-            store(target + at + i * S + offset + k * kWidth, Cells<T, float>::pack(elements));
+            T* const to = target + at + i * S + offset + k * kWidth;
+            prefetch_ahead(to, kPrefetchBytes / 2);
+            store(to, Cells<T, float>::pack(elements));
           });
         }
       });
       if constexpr (std::is_same_v<I, int64_t>) all_inside &= inside;
     });
   });
-  if (call.checks_indices() && !any(~all_inside)) call.gradients_placed += some.size() * columns.size();
+  if (call.checks_indices() && !any(~all_inside & (iota<float>() < int32_t(columns.size()))))
+    call.gradients_placed += some.size() * columns.size();
 }
 
 }  // namespace
@@ -155,9 +165,10 @@ bool takes_nonoverlapping(const Call& call) {
   const i64 stride = call.width.kernel(), rows = call.depth.kernel() * call.height.kernel();
   if ((stride != 2 && stride != 4) || rows > kMostRows || (call.has_bytes() && call.finds_indices()))
     return false;
-  // Lines of less than a vector are read past their ends, so the last ones are copied.
-  return call.width.outputs() >= call.lanes() ||
-         (!call.backward && call.dense && call.source_pixels() <= 64 * 1024);
+  if (call.width.outputs() >= call.lanes()) return true;
+  // Lines of less than a vector reach past their ends, so the last ones go through a copy.
+  if (call.backward) return call.depth.kernel() == 1 && 4 * call.width.outputs() > call.lanes();
+  return call.dense && call.depth.kernel() * call.height.sources() * call.width.sources() <= 64 * 1024;
 }
 
 void run_nonoverlapping(const Call& call) {
@@ -191,6 +202,7 @@ void run_nonoverlapping(const Call& call) {
 
 void run_nonoverlapping_backward(const Call& call) {
   const Lines lines(call);
+  decltype(&unpool_lines<2, 2, float, void>) unpool = nullptr;
   with_float_type(call.dtype, [&]<class T>(T) {
     if constexpr (kSpecialKernels && sizeof(T) < 8) {
       const auto kernel_for = [&]<class I>(I*) {
@@ -198,11 +210,31 @@ void run_nonoverlapping_backward(const Call& call) {
                : lines.rows == 2        ? unpool_lines<2, 2, T, I>
                                         : unpool_lines<2, 0, T, I>;
       };
-      const auto kernel = call.sums()             ? kernel_for(static_cast<void*>(nullptr))
-                          : call.index_bytes == 4 ? kernel_for(static_cast<int32_t*>(nullptr))
-                                                  : kernel_for(static_cast<int64_t*>(nullptr));
-      lines.share(call, [&](Span some, Span columns) { kernel(call, lines, some, columns); });
+      unpool = call.sums()             ? kernel_for(static_cast<void*>(nullptr))
+               : call.index_bytes == 4 ? kernel_for(static_cast<int32_t*>(nullptr))
+                                       : kernel_for(static_cast<int64_t*>(nullptr));
     }
+  });
+  const i64 bytes = element_bytes(call.dtype), window = call.width.kernel() * lines.rows;
+  const auto buffers_of = [&](i64 line) {
+    const i64 at = line * lines.width;
+    return Buffers{static_cast<const char*>(call.source) + at * bytes,
+                   static_cast<const char*>(call.indices) + at * call.index_bytes,
+                   static_cast<char*>(call.target) + lines.start(line) * bytes};
+  };
+  lines.share(call, [&](Span some, Span columns) {
+    const i64 end =
+        lines.width >= kFloats ? some.end : std::max(some.end - kFloats / lines.width, some.begin);
+    unpool(call, buffers_of(some.begin), lines, {some.begin, end}, columns);
+    if (end == some.end) return;
+    const Buffers last = buffers_of(end);
+    const i64 count = (some.end - end) * lines.width;
+    float grads[2 * kFloats] = {}, target[2 * kFloats * 4 * kMostRows];
+    i64 indices[2 * kFloats] = {};
+    std::memcpy(grads, last.grads, count * bytes);
+    if (call.index_bytes) std::memcpy(indices, last.indices, count * call.index_bytes);
+    unpool(call, {grads, indices, target}, lines, {end, some.end}, columns);
+    std::memcpy(last.target, target, count * window * bytes);
   });
 }
 

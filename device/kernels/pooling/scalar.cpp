@@ -55,6 +55,29 @@ inline Real<T> average(const Call& call, const T* plane, const Windows& windows,
   return total / divisor;
 }
 
+// Where NaNs are many, most windows end in one. This mends those at once, and returns whether they were all.
+template <class T>
+inline bool mend_last_taps(const Call& call, const T* plane, const Windows& windows, i64 at, i64 count,
+                           const Window* listed) {
+  const auto last = [](const Axis& axis, Window window) {
+    return window.start + (window.taps - 1) * axis.tap_step();
+  };
+  if (!windows.depth.taps || !windows.height.taps) return true;
+  const i64 d = last(call.depth, windows.depth), h = last(call.height, windows.height);
+  const T* const row = plane + d * call.strides.depth + h * call.strides.row;
+  const T* const maxima = static_cast<const T*>(call.target) + at;
+  const i64 first = (d * call.height.sources() + h) * call.width.sources(), step = call.strides.pixel;
+  const LanePointer indices = LanePointer{static_cast<char*>(call.indices), call.index_bytes} + at;
+  const Axis width = call.width;
+  for (i64 i = 0; i < count; ++i) {
+    if (!std::isnan(to_real(maxima[i]))) continue;
+    const i64 w = last(width, listed[i]);
+    if (!std::isnan(to_real(row[w * step]))) return false;
+    indices.set_integer(i, first + w);
+  }
+  return true;
+}
+
 template <class T>
 void pool_line(const Call& call, i64 line, Span columns, const Window* listed, bool only_mend) {
   const i64 slice = quotient(line, call.height.targets()), row = line - slice * call.height.targets();
@@ -63,6 +86,9 @@ void pool_line(const Call& call, i64 line, Span columns, const Window* listed, b
   T* const target = static_cast<T*>(call.target);
   Windows windows{call.depth.window(depth), call.height.window(row)};
   i64 at = (line * call.width.targets() + columns.begin) * call.channels;
+  if (only_mend && call.is_max && call.channels == 1 &&
+      mend_last_taps(call, source, windows, at, columns.size(), listed))
+    return;
   for (i64 column = columns.begin; column < columns.end; ++column) {
     windows.width = listed[column - columns.begin];
     for (i64 c = 0; c < call.channels; ++c, ++at) {

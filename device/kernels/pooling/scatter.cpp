@@ -2,6 +2,7 @@
 // A task owns the elements that it writes, so there are no atomics. An index that names none of them is
 // passed over, which also makes any index safe.
 #include "kernels.hpp"
+#include "simd/compress.hpp"
 
 namespace pooling {
 
@@ -44,6 +45,50 @@ KERNEL i64 scatter(const Call& call, const ScatterJob& job) {
   return passed;
 }
 
+// Lane i gets lane i - By, or zero if there is none.
+template <int By, class V>
+inline V shift_lanes(V v) {
+  return shuffle<decltype([](int i) { return By > 0 ? kFloats + i - By : i - By; })>(By > 0 ? V{} : v,
+                                                                                     By > 0 ? v : V{});
+}
+
+// The same for one channel whose windows overlap along the width, so that runs of neighbours name one
+// element. Each run is summed within its vector, and only then added to the element.
+template <class T, class I>
+KERNEL i64 scatter_runs(const Call& call, const ScatterJob& job) {
+  constexpr i64 kBatch = 256;
+  float* const sums = static_cast<float*>(job.sums);
+  const T* const grads = static_cast<const T*>(call.source) + job.first;
+  const I* const indices = static_cast<const I*>(call.indices) + job.first;
+  const uint32_t begin = job.owned.begin, size = job.owned.size();
+  const i64 outputs = job.outputs;
+  if (outputs < kFloats) return scatter<float, T, I>(call, job);
+  Vec<int32_t> placed = {};
+  for (i64 first = 0; first < outputs; first += kBatch) {
+    uint32_t pixels[kBatch + kFloats];
+    float totals[kBatch + kFloats];
+    i64 count = 0;
+    for (i64 next = first, end = std::min(first + kBatch, outputs); next < end; next += kFloats) {
+      const i64 o = std::min(next, outputs - kFloats);
+      auto named = Vec<uint32_t>(load_indices<float>(indices + o)) - begin;
+      if (o < next) named |= Vec<uint32_t>(iota<float>() < int32_t(next - o));  // These lanes are done.
+      Vec<float> total = Cells<T, float>::load(grads + o);
+      Vec<int32_t> joined = (named == shift_lanes<1>(named)) & (iota<float>() > 0);
+      const Vec<int32_t> owned = named < size, ends = owned & ~shift_lanes<-1>(joined);
+      with_indices<std::countr_zero(uint64_t(kFloats))>([&](auto... step) {
+        ((total += Vec<float>(joined & Vec<int32_t>(shift_lanes<1 << step>(total))),
+          joined &= shift_lanes<1 << step>(joined)),
+         ...);
+      });
+      if constexpr (sizeof(I) == 8) placed -= owned;
+      count += store_selected(ends, pixels + count, named, totals + count, total);
+    }
+#pragma GCC unroll 2
+    for (i64 i = 0; i < count; ++i) sums[pixels[i]] += totals[i];
+  }
+  return outputs - sum_lanes(placed);
+}
+
 // Rounds `runs` runs of sums into the target.
 template <class S, class T>
 void write_sums(const Call& call, const void* from, i64 at, i64 runs, i64 length) {
@@ -53,23 +98,43 @@ void write_sums(const Call& call, const void* from, i64 at, i64 runs, i64 length
     if constexpr (std::is_same_v<S, Real<T>>) {
       store_reals(target, sums, length);
     } else {
-      for (i64 i = 0; i < length; ++i) target[i] = to_cell<T>(Real<T>(sums[i]));
+      using Wide = Vec<S, kLanes<Real<T>>>;
+      i64 i = 0;
+      for (; i + kSize<Wide> <= length; i += kSize<Wide>)
+        store(target + i,
+              Cells<T, Real<T>>::pack(__builtin_convertvector(load<Wide>(sums + i), Vec<Real<T>>)));
+      for (; i < length; ++i) target[i] = to_cell<T>(Real<T>(sums[i]));
     }
   }
 }
 
 }  // namespace
 
+// The windows of a row that choose one element lie side by side, so it gets one addition from each of their
+// vectors. Those must be few enough for a sum in float.
+bool takes_scatter_runs(const Call& call) {
+  const Axis& width = call.width;
+  const i64 chain = call.depth.most_taps() * call.height.most_taps() * (width.most_taps() / kFloats + 2);
+  return kSpecialKernels && call.lane_bytes == 4 && call.channels == 1 && width.extent() == width.kernel() &&
+         call.source_pixels() >= kFloats &&
+         (chain <= kLongestFloatSum || chain * chain <= 25 * call.most_taps());
+}
+
 // A task is some channels of a band along the outermost axis. It looks through every output that covers the
 // band, and sums in place where it can, and otherwise in scratch memory.
-void run_scatter(const Call& call, bool any_index) {
-  const i64 sum_bytes = any_index || call.most_taps() > kLongestFloatSum ? 8 : call.lane_bytes;
+void run_scatter(const Call& call, Kernel kernel, bool any_index) {
+  const bool runs = kernel == Kernel::kScatterRuns;
+  const i64 sum_bytes = any_index || (!runs && call.most_taps() > kLongestFloatSum) ? 8 : call.lane_bytes;
   const auto [add, write] = with_float_type(call.dtype, [&]<class T>(T) {
     const auto in = [&]<class S>(S) {
       return std::pair(call.index_bytes == 4 ? scatter<S, T, int32_t> : scatter<S, T, int64_t>,
                        &write_sums<S, T>);
     };
-    return sum_bytes == 8 ? in(double{}) : in(Real<T>{});
+    auto loops = sum_bytes == 8 ? in(double{}) : in(Real<T>{});
+    if constexpr (kSpecialKernels && sizeof(T) < 8) {
+      if (runs) loops.first = call.index_bytes == 4 ? scatter_runs<T, int32_t> : scatter_runs<T, int64_t>;
+    }
+    return loops;
   });
 
   const auto is_flat = [](const Axis& axis) { return axis.sources() == 1 && axis.targets() == 1; };

@@ -34,7 +34,12 @@ Tiling::Tiling(const Call& call, Kernel kernel)
 
   // Neighbouring tiles both read the elements that their windows share, so keep those few.
   const i64 overlap = width.most_reach(2) > width.most_reach(1) * 3 / 2 ? 0 : width.most_reach(1);
-  const i64 most_columns = width.targets_within(std::max(2 * budget / channels, 8 * overlap));
+  // The first, the second and the last band each fill their tables, which must stay a small share of the
+  // work.
+  const i64 reads = padded || width.adaptive()
+                        ? 2 * budget
+                        : std::clamp(call.source_elements() / 64, budget / 4, 2 * budget);
+  const i64 most_columns = width.targets_within(std::max(reads / channels, 8 * overlap));
   columns = Pieces(width.targets(), is_3x3 ? width.targets() : most_columns,
                    width.period() * (channels == 1 ? lanes : 1));
   const i64 reach = width.most_reach(columns.size);

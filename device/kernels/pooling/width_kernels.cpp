@@ -77,7 +77,7 @@ KERNEL void width_windows(const WidthJob& job, const Output& output) {
   using Lane = typename Op::Lane;
   constexpr int kSpan = kGroup<Lane>;
   const Rows<Op> rows(job);
-  const i64 chunks = ceil_div(job.taps, kSpan);
+  const i64 chunks = ceil_div(job.taps, kSpan), width = output.width;
   const int32_t* const starts = job.starts;
   const Int<Lane>* const table = job.table.as<Int<Lane>>();
   Writer<Op>(output).write_vectors([&](i64 row, i64 i) {
@@ -93,7 +93,7 @@ KERNEL void width_windows(const WidthJob& job, const Output& output) {
     if constexpr (Chunks) {
       unrolled<kSpan>(reduce_window);
     } else {
-      for (int j = 0; j < kSpan; ++j) reduce_window(j);
+      for (int j = 0; j < kSpan; ++j) i + j < width ? reduce_window(j) : void(items[j] = items[0]);
     }
     return combine_runs<Op, kSpan>([&](int j) { return items[j]; });
   });

@@ -56,7 +56,10 @@ bool WidthPass::select(Span band) {
   lead = tiling_.padded ? std::max<i64>(sources.begin - reach.begin, 0) * call_.channels : 0;
   if (call_.weighted()) fill_divisors(weights_, sources, true);
   if (call_.has_divisors()) fill_divisors(divisors_, band, false);
-  if (!tiling_.padded) list_windows();
+  if (!tiling_.padded)
+    call_.lane_bytes == 2   ? list_windows<int16_t>()
+    : call_.lane_bytes == 4 ? list_windows<int32_t>()
+                            : list_windows<int64_t>();
   kernel_ = width_kernel(call_, tiling_.kernel, taps_);
   return true;
 }
@@ -71,28 +74,37 @@ void WidthPass::fill_divisors(LanePointer table, Span outputs, bool reciprocals)
   for (i64 i = 0; i < call_.lanes(); ++i) table.set_real(at++, 1);
 }
 
+// I is the integer as wide as a lane.
+template <class I>
 void WidthPass::list_windows() {
-  const i64 lanes = call_.lanes(), group = 16 / call_.lane_bytes,
-            count = round_up(targets.size() * copies_, lanes);
-  taps_ = 0;
+  constexpr i64 kWidth = kLanes<I>, kSpan = kGroup<I>;
+  using Group = Vec<I, kSpan>;
+  const Axis axis = call_.width;
+  const Span band = targets, read = sources;
+  const Kernel kernel = tiling_.kernel;
+  const i64 copies = copies_, channels = call_.channels, count = round_up(band.size() * copies, kWidth);
+  const auto places = with_indices<kSpan>([](auto... j) { return Group{I(j)...}; });
+  int32_t *const starts = starts_.data(), *const lengths = starts + listed_;
+  I* const table = table_.as<I>();
+  i64 most_taps = 0;
   Window window{};
-  for (i64 i = 0, target = targets.begin, copy = 0; i < count; ++i, ++copy) {
-    if (copy == copies_) copy = 0, ++target;
-    if (copy == 0) window = target < targets.end ? call_.width.window(target) : Window{sources.begin, 0};
-    const i64 start = std::clamp<i64>(window.start - sources.begin, 0, sources.size());
-    const i64 lane = i & (lanes - 1), vector = i - lane, place = lane & (group - 1);
-    starts_[i] = start * call_.channels, starts_[listed_ + i] = window.taps;
-    taps_ = std::max(taps_, window.taps);
-    if (tiling_.kernel == Kernel::kWidthWindows) {
-      for (i64 j = 0; j < group; ++j)
-        table_.set_integer(vector * group + place * lanes + lane - place + j, window.taps - j);
-    } else if (tiling_.kernel == Kernel::kWidthFewChannels) {
-      for (i64 j = 0; j < group; ++j) table_.set_integer(i * group + j, window.taps);
-    } else if (tiling_.kernel == Kernel::kWidthUpsample) {
-      table_.set_integer(2 * vector + lane, starts_[i] + copy - starts_[vector]);
-      table_.set_integer(2 * vector + lanes + lane, window.taps);
+  for (i64 i = 0, target = band.begin, copy = 0; i < count; ++i, ++copy) {
+    if (copy == copies) copy = 0, ++target;
+    if (copy == 0) window = target < band.end ? axis.window(target) : Window{read.begin, 0};
+    const i64 lane = i & (kWidth - 1), vector = i - lane, place = lane & (kSpan - 1);
+    starts[i] = std::clamp<i64>(window.start - read.begin, 0, read.size()) * channels,
+    lengths[i] = window.taps;
+    most_taps = std::max(most_taps, window.taps);
+    if (kernel == Kernel::kWidthWindows) {
+      store(table + vector * kSpan + place * kWidth + lane - place, I(window.taps) - places);
+    } else if (kernel == Kernel::kWidthFewChannels) {
+      store(table + i * kSpan, I(window.taps) + Group{});
+    } else if (kernel == Kernel::kWidthUpsample) {
+      table[2 * vector + lane] = starts[i] + copy - starts[vector],
+                         table[2 * vector + kWidth + lane] = window.taps;
     }
   }
+  taps_ = most_taps;
 }
 
 void WidthPass::reduce(LanePointer first, i64 pitch, i64 twin, LanePointer ladder,

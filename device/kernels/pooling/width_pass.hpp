@@ -46,6 +46,7 @@ class WidthPass {
  private:
   i64 ladder_apart() const { return ladder_rows_ * tiling_.pitch + tiling_.margin; }
   void fill_divisors(LanePointer table, Span outputs, bool reciprocals) const;
+  template <class I>
   void list_windows();
   void slide(WidthJob job, LanePointer ladder, Output output) const;
 
