@@ -56,7 +56,9 @@ def job(photograph: Tensor) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image", nargs="?", help="an image file (default: scikit-image's photograph of a cat)")
+    parser.add_argument(
+        "image", nargs="?", help="an image file (default: scikit-image's photograph of a cat)"
+    )
     parser.add_argument("--runs", type=int, choices=range(1, 100), metavar="N", default=5)
     arguments = parser.parse_args()
     try:

@@ -21,11 +21,17 @@ CASES = [
     ("global", "broadcast", Call("adaptive_avg_pool2d", (1,)), (2, 19, 9, 11), NCHW),
     ("global", "scatter", Call("adaptive_max_pool2d", (1,)), (1, 2, 99, 111), NCHW),
     ("nonoverlapping", "nonoverlapping_backward", Call("max_pool2d", (2,)), (2, 3, 6, 70), NCHW),
+    ("nonoverlapping", "nonoverlapping_backward", Call("max_pool2d", (2,)), (2, 3, 14, 14), NCHW),
     ("nonoverlapping", "nonoverlapping_backward", Call("avg_pool2d", (4,)), (2, 3, 8, 140), NCHW),
     ("nhwc_small", "nhwc_gather", Call("max_pool2d", (3, 2, 1)), (2, 70, 9, 9), NHWC),
     ("nhwc_small", "nhwc_small", Call("avg_pool2d", (3, 1, 1)), (2, 70, 9, 9), NHWC),
     ("nhwc_large", "broadcast", Call("adaptive_avg_pool2d", (1,)), (2, 70, 9, 9), NHWC),
-    ("planes_in_lanes", "scatter", Call("max_pool2d", (5, 1, 2)), (1, 35, 10, 10), NCHW),
+    ("nhwc_large", "nhwc_small", Call("adaptive_avg_pool2d", ((2, 3),)), (1, 300, 11, 13), NHWC),
+    ("nhwc_large", "broadcast", Call("adaptive_avg_pool2d", (1,)), (2, 3, 31, 29), NHWC),
+    ("long_windows", "scatter", Call("adaptive_max_pool1d", (3,)), (2, 3, 1000), NCHW),
+    ("long_windows", "width_upsample", Call("adaptive_avg_pool2d", (2,)), (1, 2, 141, 601), NCHW),
+    ("planes_in_lanes", "scatter_runs", Call("max_pool2d", (5, 1, 2)), (1, 35, 10, 10), NCHW),
+    ("nhwc_small", "nhwc_small", Call("avg_pool2d", (3, 2, 1, True, False)), (2, 70, 10, 12), NHWC),
     ("window3x3", "gather_rows", Call("max_pool2d", (3, 2, 1)), (2, 3, 21, 71), NCHW),
     ("window3x3", "window3x3", Call("avg_pool2d", (3, 1, 1)), (2, 3, 21, 71), NCHW),
     ("width_stride1", "width_stride1", Call("avg_pool2d", (11, 1, 5)), (1, 2, 40, 71), NCHW),
@@ -43,6 +49,7 @@ SPECIAL = {
     "planes_in_lanes",
     "window3x3",
     "gather_rows",
+    "scatter_runs",
     "width_few_channels",
 }
 
@@ -103,7 +110,7 @@ def test_views_are_read_in_place(call, shape, monkeypatch):
 
 
 @pytest.mark.parametrize("arrange", [NCHW, NHWC])
-@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (3, 1), (5, 3)])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 2), (3, 1), (5, 3), (7, 1)])
 def test_the_gradient_follows_indices_outside_their_windows(kernel, stride, arrange, recent_torch):
     input = arrange(torch.randn(2, 19, 30, 70))
     output, own = torch.nn.functional.max_pool2d(input, kernel, stride, return_indices=True)

@@ -14,7 +14,7 @@ KERNEL void fill_planes(const T* grads, T* target, Span elements, i64 pixels, Re
     const i64 end = std::min((plane + 1) * pixels, elements.end);
     // A vector may spill into the planes that this thread fills next.
     for (const i64 stop = std::min(end, elements.end - kLanes<A> + 1); at < stop; at += kLanes<A>)
-      store(target + at, shares);
+      prefetch_ahead(target + at, kPrefetchBytes / 2), store(target + at, shares);
     for (; at < end; ++at) target[at] = to_cell<T>(share);
     at = end;
   }

@@ -38,6 +38,7 @@ KERNEL i64 gather_run(const Call& call, const PixelRun& pixels) {
       for (i64 t = 1; t < taps; t += 2) sum = Sum<A>::combine(tap(t - 1), tap(t), sum);
       if (taps % 2) sum = Sum<A>::combine(tap(taps - 1), sum);
       if constexpr (sizeof(I) == 8) placed -= c % kLanes<A> ? found & is_new_in_last : found;
+      prefetch_ahead(plane + to * channels + c, kPrefetchBytes / 2);
       store(plane + to * channels + c, Cells<T, A>::pack(sum.part[0]));
     });
   }

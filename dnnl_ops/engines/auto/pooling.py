@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import torch
 
-from dnnl_ops.engines import Indices, Task, onednn, simd
+from dnnl_ops.engines import Declined, Indices, Task, onednn, simd
+from dnnl_ops.problem.geometry import dense_strides, same_layout
 from dnnl_ops.problem.pooling import MaxPool, PoolGeometry, Reduction
+from dnnl_ops.problem.windows import Axis
 
 _K = 1024
+_ROW_COST = 8
 _QUANTIZED = (torch.quint8, torch.qint8)
 
 
@@ -48,17 +51,29 @@ def _stock_is_right(task: Task[PoolGeometry], training: bool) -> bool:
     op = geometry.op
     if any(axis.may_miss_input for axis in geometry.windows.axes):
         return False
-    if isinstance(op, MaxPool) and op.rank == 3 and geometry.input_channels_last and task.indices:
+    has_last_channels = geometry.input_channels_last and geometry.channels % 32  # which fill no vector
+    if isinstance(op, MaxPool) and op.rank == 3 and has_last_channels and task.indices:
         return False
     if task.dtype in (torch.bfloat16, torch.float16):
-        return not training and (op.reduction is Reduction.MAX or op.rank < 3)
+        rounds_often = training and any(map(_overlaps, geometry.windows.axes))
+        return not rounds_often and (op.reduction is Reduction.MAX or op.rank < 3 or geometry.is_mean)
     if task.dtype.is_floating_point or task.dtype in _QUANTIZED:
         return True
     return isinstance(op, MaxPool) and op.rank > 1 and not geometry.input_channels_last
 
 
+def _overlaps(axis: Axis) -> bool:
+    if not axis.kernel:
+        return axis.input % axis.output > 0
+    return axis.output > 1 and (axis.kernel - 1) * axis.dilation >= axis.stride
+
+
+def _taps(axis: Axis) -> int:
+    return min(axis.kernel, axis.input) or -(-axis.input // axis.output)
+
+
 def _window(task: Task[PoolGeometry]) -> int:
-    return prod(axis.kernel or -(-axis.input // axis.output) for axis in task.geometry.windows.axes)
+    return prod(map(_taps, task.geometry.windows.axes))
 
 
 def is_tiny(task: Task[PoolGeometry], training: bool) -> bool:
@@ -69,7 +84,9 @@ def is_tiny(task: Task[PoolGeometry], training: bool) -> bool:
 
 
 def _suits_onednn(task: Task[PoolGeometry]) -> bool:
-    """Channels_last averages need no guard. oneDNN reads each window whole, and is slower to call."""
+    """Channels_last averages need no guard. oneDNN reads each window whole, is slower to call, and
+    would need a copy of a view.
+    """
     geometry = task.geometry
     if task.backward or task.dtype is not torch.float32 or geometry.op.reduction is Reduction.MAX:
         return False
@@ -79,12 +96,41 @@ def _suits_onednn(task: Task[PoolGeometry]) -> bool:
         and geometry.channels >= 16
         and 1 < window <= 64
         and window * prod(geometry.output_shape) <= 9 * cells
-        and cells >= (2048 if geometry.is_mean else 256) * _K
+        and cells >= 256 * _K
+        and same_layout(
+            geometry.shape, geometry.strides, dense_strides(geometry.shape, geometry.op.rank, True)
+        )
     )
+
+
+def _leaves_lanes_idle(task: Task[PoolGeometry]) -> bool:
+    """Whether rows hold so few windows, or windows so few of a row's elements, that stock's loops win.
+
+    The tiled kernels pay for each row and for every element in it, and stock for each element of a window.
+    Both costs are in nanoseconds, roughly, for one channel.
+    """
+    geometry = task.geometry
+    *outer, width = [axis for axis in geometry.windows.axes if axis.input * axis.output > 1] or [Axis(1, 1)]
+    if task.channels_last and geometry.channels >= 8:
+        return False
+    rows = prod(min(axis.input, axis.output * _taps(axis)) for axis in outer)
+    per_row = _ROW_COST / (geometry.channels if task.channels_last else 1)
+    ours = (
+        rows + prod(axis.output for axis in outer)
+    ) * per_row + rows * width.input * task.dtype.itemsize / 16
+    stock = prod(axis.output for axis in geometry.windows.axes) * (_window(task) + 3)
+    if stock >= ours * (2 if task.indices else 1):
+        return False
+    kernel = simd.pooling.kernel_name(task)
+    return kernel.startswith(("width_", "window")) and _stock_is_right(task, training=True)
 
 
 def engines(task: Task[PoolGeometry]) -> tuple[ModuleType, ...]:
     """The engines to ask, in order."""
+    if not task.backward and _leaves_lanes_idle(task):
+        raise Declined(
+            "PyTorch is as fast on windows this sparse or rows this short: there is nothing to gain"
+        )
     if _suits_onednn(task):
         return onednn, simd
     if task.backward and task.geometry.op.reduction is Reduction.MAX and task.indices is Indices.NONE:
