@@ -124,9 +124,9 @@ class QuantizedPlan(ForwardPlan):
 
     def launch(self, kernel: Kernel, input: Tensor, operands: Operands, output: Tensor | None) -> Any:
         if input.qscheme() != torch.per_tensor_affine:
-            raise Declined("the tensor has more than one scale")
+            raise Declined("the tensor has more than one scale: quantize it per tensor")
         if torch.backends.quantized.engine == "qnnpack":
-            raise Declined("QNNPACK is the quantized engine, and has rules of its own")
+            raise Declined("QNNPACK is the quantized engine, and has layouts of its own: choose another")
         output = empty_quantized(input, self.output_shape, self.task.channels_last)
         return super().launch(kernel, input, operands, output)
 

@@ -31,7 +31,7 @@ _KINDS = {
 }
 _obstacles: dict[int, str] = {}
 # What `obstacle` says if that is the only one.
-QUANTIZED = "not a plain tensor in host memory (QuantizedCPU)"
+QUANTIZED = _KINDS["QuantizedCPU"]
 
 # Nor does any tell whether something is watching or transforming this thread's ops.
 _dispatch_modes = torch._C._len_torch_dispatch_stack

@@ -70,3 +70,21 @@ def test_stock_keeps_a_tiny_call_unless_an_engine_is_named(training):
 )
 def test_a_tiny_call_that_stock_may_get_wrong_stays_with_us(call, input):
     assert engines(check(call, input, "auto")) == {"simd"}
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        (Call("max_pool2d", (1, (1, 40))), (4, 8, 300, 300)),
+        (Call("avg_pool2d", ((5, 2), 4, (2, 1))), (1, 3, 50_000, 2)),
+    ],
+    ids=["sparse windows", "short rows"],
+)
+def test_stock_keeps_what_would_leave_our_lanes_idle(call, shape):
+    (row,) = check(call, torch.randn(shape), "auto", backward=False).rows
+    assert row.engine == "stock" and "nothing to gain" in row.reason
+
+
+def test_a_view_is_read_in_place_and_not_copied_for_onednn():
+    view = channels_last(torch.randn(1, 128, 64, 64))[:, :64]
+    assert engines(check(Call("avg_pool2d", (2,)), view, "auto", backward=False)) == {"simd"}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dnnl_ops.engines import Declined, Kernel, Task, threads
-from dnnl_ops.engines.simd.library import DTYPES, entry, library, out_of_memory
+from dnnl_ops.engines.simd.library import DTYPES, entry, library, no_kernel_for, out_of_memory
 from dnnl_ops.problem.arguments import INT32_LIMIT
 from dnnl_ops.problem.geometry import dense_strides, same_layout
 from dnnl_ops.problem.pooling import PoolGeometry, Reduction
@@ -41,7 +41,7 @@ def problem(task: Task[PoolGeometry]) -> "ctypes.Array[Any]":
     is_max = shape.op.reduction is Reduction.MAX
     dtype = _STORED_AS.get(task.dtype, task.dtype)
     if dtype not in DTYPES or not (dtype.is_floating_point or (is_max and not task.backward)):
-        raise Declined(f"no SIMD kernel for {task.dtype}")
+        raise no_kernel_for(task.dtype)
     if is_max and task.backward and not task.indices:
         raise Declined("the forward pass kept no indices")
     if max(prod(shape.shape[-shape.op.rank :]), prod(shape.output_shape[-shape.op.rank :])) >= INT32_LIMIT:
