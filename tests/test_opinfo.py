@@ -106,3 +106,28 @@ def test_error_inputs(name, engine, device, level):
         with pytest.raises(error.error_type, match=error.error_regex or None):
             call(name, sample, sample.input.to(device))
     assert errors
+
+
+RESAMPLING = {
+    entry.full_name.split(".", 2)[2]: entry
+    for entry in op_db
+    if re.fullmatch(
+        r"nn\.functional\.(interpolate\.(?!area|lanczos).*|grid_sample|upsample_.*)", entry.full_name
+    )
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*upsample_.* is deprecated")
+@pytest.mark.parametrize("name", RESAMPLING)
+def test_resampling_samples(name, device):
+    entry = RESAMPLING[name]
+    found = list(entry.sample_inputs_func(entry, "cpu", torch.float32, False))
+    expected = [run(name, sample, "cpu", True) for sample in found]
+    if device.type == "cpu":
+        dnnl_ops.patch()
+    for sample, answer in zip(found, expected, strict=True):
+        moved = sample.transform(lambda x: x.to(device) if isinstance(x, torch.Tensor) else x)
+        with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
+            assert_close(run(name, moved, device, True), answer)
+        assert engines(report, "forward") == {"simd"}, sample
+    assert found

@@ -165,6 +165,128 @@ def test_a_scale_that_does_not_fit_the_size_stays_with_stock(recent_torch):
     assert engines(report) == {"stock"}
 
 
+def warp(ops, input, theta, **kwargs):
+    return ops.grid_sample(input, ops.affine_grid(theta, input.shape, False), align_corners=False, **kwargs)
+
+
+def image_and_theta(rank, dtype=torch.float32):
+    theta = torch.eye(rank, rank + 1) + 0.2 * torch.randn(2, rank, rank + 1)
+    return torch.randn(2, 3, *(5, 9, 8)[-rank:], dtype=dtype), theta.to(dtype)
+
+
+@pytest.mark.parametrize("wanted", [(), (0,), (1,), (0, 1)], ids=str)
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("way", ["functional", "aten", "dpcpp"])
+def test_a_warp_and_its_gradients_at_each_entrance(way, rank, wanted, request):
+    device = request.getfixturevalue("dpcpp") if way == "dpcpp" else "cpu"
+    if way == "aten":
+        request.getfixturevalue("recent_torch")
+    given = image_and_theta(rank)
+
+    def run(device):
+        tensors = [x.to(device, copy=True).requires_grad_(i in wanted) for i, x in enumerate(given)]
+        output = warp(F, *tensors, padding_mode="reflection").mul_(2)
+        gradients = torch.autograd.grad(output.square().sum(), [tensors[i] for i in wanted]) if wanted else ()
+        return [x.detach().cpu() for x in (output, *gradients)]
+
+    expected = run("cpu")
+    with nullcontext() if way == "dpcpp" else dnnl_ops.patch(way), dnnl_ops.record() as report:
+        assert_close(run(device), expected, rtol=1e-4, atol=1e-4)
+    assert rows(report)[:2] == [
+        ("affine_grid", "forward", "simd"),
+        (f"grid_sample{rank}d", "forward", "simd"),
+    ]
+
+
+def test_a_warp_can_be_differentiated_as_often_as_stocks():
+    image, theta = (x.requires_grad_() for x in image_and_theta(2, torch.float64))
+    assert torch.autograd.gradgradcheck(
+        lambda theta: functional.affine_grid(theta, image.shape, True), theta, fast_mode=True
+    )
+
+    def second_gradients(ops):
+        (first,) = torch.autograd.grad(warp(ops, image, theta).square().sum(), theta, create_graph=True)
+        try:
+            return torch.autograd.grad(first.square().sum(), (image, theta))
+        except RuntimeError:  # Older versions of torch lack the formula.
+            return ()
+
+    assert_close(second_gradients(functional), second_gradients(F))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_large_16_bit_image_is_sampled_as_in_float32(dtype):
+    image, grid = torch.rand(1, 1, 300, 300).to(dtype), (torch.rand(1, 9, 9, 2) * 2 - 1).to(dtype)
+    with dnnl_ops.options(engine="auto"):
+        actual = trained(lambda x: functional.grid_sample(x, grid, align_corners=False), image)
+    expected = trained(lambda x: F.grid_sample(x, grid.float(), align_corners=False), image.float())
+    assert_close(actual, [x.to(dtype) for x in expected])
+
+
+def test_autocast_gives_stocks_types_and_values(level):
+    image, theta = image_and_theta(2)
+
+    def run():
+        with torch.autocast("cpu"):
+            grid = F.affine_grid(theta, image.shape, False)
+            low = F.interpolate(image.bfloat16(), scale_factor=2)
+            return grid, low, F.grid_sample(low, grid, align_corners=False)
+
+    expected = run()
+    with dnnl_ops.patch(level), dnnl_ops.record() as report:
+        assert_close(run(), expected)
+    assert [row.engine for row in report.rows] == ["stock", "simd", "simd"]
+
+
+def test_the_default_alignment_warns_once_as_stock_does_and_is_served():
+    image, theta = image_and_theta(2)
+
+    def run():
+        with pytest.warns(UserWarning) as caught:
+            output = F.grid_sample(image, F.affine_grid(theta, image.shape), "bicubic", "border", None)
+        return output, [(str(warning.message), warning.filename, warning.lineno) for warning in caught]
+
+    expected, stocks = run()
+    with dnnl_ops.patch(), dnnl_ops.record() as report:
+        actual, ours = run()
+    assert ours == stocks and [row.engine for row in report.rows] == ["simd"] * 2
+    assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, grid: F.grid_sample(x, grid, "linear", align_corners=True),
+        lambda x, grid: F.grid_sample(x, grid, padding_mode="wrap", align_corners=True),
+        lambda x, grid: F.grid_sample(x, grid, align_corners=1),
+        lambda x, grid: F.grid_sample(x, None, align_corners=True),
+        lambda x, grid: F.grid_sample(x, grid[:1], align_corners=True),
+        lambda x, grid: F.grid_sample(x, grid[0], align_corners=True),
+        lambda x, grid: F.grid_sample(x, grid[..., :1], align_corners=True),
+        lambda x, grid: F.grid_sample(x, grid.double(), align_corners=True),
+        lambda x, grid: F.grid_sample(x.long(), grid.long(), align_corners=True),
+        lambda x, grid: F.grid_sample(x[..., :0], grid, align_corners=True),
+        lambda x, grid: F.grid_sample(
+            x[..., None], x[..., None].expand(-1, -1, -1, -1, 3), "bicubic", "zeros", True
+        ),
+        lambda x, grid: F.affine_grid(x[:, 0, :2, :3], (3, 1, 4, 4), True),
+        lambda x, grid: F.affine_grid(x[:, 0, :2, :3], (2, 1, 4, 4, 4), True),
+        lambda x, grid: F.affine_grid(x[:, 0, :2, :3], (2, 1, 0, 4), False),
+        lambda x, grid: F.affine_grid(x[:, 0, :2, :3], (2, 1, 4.0, 4), False),
+        lambda x, grid: F.affine_grid(x[:, 0, :2, :3].long(), (2, 1, 4, 4), False),
+        lambda x, grid: F.affine_grid(x[0, 0, :2, :3], (2, 1, 4, 4), False),
+        lambda x, grid: F.affine_grid(None, (2, 1, 4, 4), False),
+    ],
+)
+def test_an_invalid_warp_raises_stocks_error(call, level):
+    assert_same_error(lambda: call(torch.ones(2, 3, 5, 6), torch.zeros(2, 4, 4, 2)), level)
+
+
+def test_a_grid_of_one_row_warns_of_its_corners():
+    with pytest.warns(UserWarning, match="unit-size grids"):
+        functional.affine_grid(torch.ones(1, 2, 3), (1, 1, 1, 9), True)
+
+
 class Tagged(torch.Tensor):
     seen = []  # noqa: RUF012
 
@@ -185,6 +307,14 @@ def test_a_subclass_sees_one_call_and_gets_our_kernel(mode, level):
     assert_close(output.as_subclass(torch.Tensor), expected)
 
 
+def test_a_subclass_is_warped_by_our_kernels(level):
+    image, theta = image_and_theta(3)
+    with dnnl_ops.patch(level), dnnl_ops.record() as report:
+        output = warp(F, image.as_subclass(Tagged), theta.as_subclass(Tagged))
+    assert type(output) is Tagged and [row.engine for row in report.rows] == ["simd"] * 2
+    assert_close(output.as_subclass(torch.Tensor), warp(F, image, theta))
+
+
 class Resize(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -192,10 +322,13 @@ class Resize(torch.nn.Module):
 
     def forward(self, x):
         y = F.interpolate(self.up(x), scale_factor=0.75, mode="area")
+        y = F.grid_sample(y, F.affine_grid(x[:, 0, :2, :3], x.shape, align_corners=True), align_corners=True)
         return F.interpolate(y, size=x.shape[2:], mode="bilinear")
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
 @pytest.mark.parametrize(
     "capture",
     [

@@ -1,6 +1,7 @@
 """Makes our forms of torch.nn.functional's functions."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
 from dnnl_ops.entrances.eager import serve
-from dnnl_ops.problem.op import Signature
+from dnnl_ops.problem.op import Defaulted, Signature
 
 Function = Callable[..., Any]
 
@@ -33,6 +34,10 @@ def wrap(name: str, signature: Signature, original: Function, public: Function |
                 request = signature(*args, **kwargs)
             except TypeError:  # Stock has its own message, or knows another name for an argument.
                 request = None
+            except Defaulted as call:
+                warnings.warn(call.args[0], stacklevel=2)
+                args, kwargs = call.args[1:], {}
+                request = signature(*args)
             if request is not None:
                 return serve(request, (original, args, kwargs))
         return original(*args, **kwargs)

@@ -22,6 +22,10 @@ Request = tuple["Op", Tensor, Operands, Args, bool]
 Signature = Callable[..., Request | None]
 
 
+class Defaulted(Exception):
+    """From a signature, where stock warns of a default: the warning, then the call's arguments in full."""
+
+
 class Autocast(Enum):
     """What CPU autocast does to the op's tensors."""
 

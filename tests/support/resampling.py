@@ -122,3 +122,42 @@ def check_interpolation(rng, input, kwargs):
     assert_sum(output.detach(), expected, magnitude, terms)
     assert_sum(gradient, expected_gradient, gradient_magnitude, math.prod(taps * max(1, r) for r in ratios))
     assert layout(gradient) == layout(expected_gradient)
+
+
+def draw_sampling(rng, rank, mode, most=10_000):
+    """An input, a grid and the keywords of a call of grid_sample."""
+    torch.manual_seed(rng.getrandbits(32))
+    dtype, batch, channels = rng.choice(FLOATS), rng.choice((1, 1, 2, 3)), rng.choice(CHANNELS)
+    sizes, outputs = (
+        shrunk(rng, (rng.choice(SIDES) for _ in range(rank)), most // batch // channels) for _ in range(2)
+    )
+    grid = torch.randn(batch, *outputs, rank, dtype=torch.float64) * rng.choice((0.3, 1, 1, 5))
+    if rng.random() < 0.4:  # On the elements and halfway between them, where the last bit decides.
+        steps = torch.tensor(sizes[::-1]) - rng.choice((0, 0.999999999999))
+        grid = (grid * steps).round() / steps
+    if rng.random() < 0.2:
+        grid = grid.masked_fill(torch.rand(grid.shape) < 0.02, rng.choice((1e6, -3e7, 4e9, -1e30)))
+    grid = with_holes(rng, grid.to(dtype))
+    grid = grid.movedim(-1, 1).contiguous().movedim(1, -1) if rng.random() < 0.2 else grid
+    kwargs = {
+        "mode": mode,
+        "padding_mode": rng.choice(("zeros", "border", "reflection")),
+        "align_corners": rng.random() < 0.5,
+    }
+    return noise(rng, (batch, channels, *sizes), dtype), laid_out(rng, grid), kwargs
+
+
+def check_sampling(input, grid, kwargs):
+    with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
+        output = dnnl_ops.functional.grid_sample(input, grid, **kwargs)
+    assert engines(report) == {"simd"}, str(report)
+    input, grid = widened(input), widened(grid)
+    expected = STOCK["grid_sample"](input, grid, **kwargs)
+    assert (output.shape, output.stride()) == (expected.shape, expected.stride())
+    sizes = input.nan_to_num(0, 0, 0).abs()
+    if kwargs["mode"] == "nearest":
+        assert_same(output, expected.to(output.dtype))
+    elif kwargs["mode"] == "bicubic":
+        assert_sum(output, expected, 2 * sizes.max(), 16)
+    else:
+        assert_sum(output, expected, STOCK["grid_sample"](sizes, grid, **kwargs), 2 ** grid.shape[-1])

@@ -6,15 +6,6 @@ namespace resampling {
 namespace {
 
 template <class T>
-void read_run(const T* from, i64 stride, Real<T>* to, i64 count) {
-  using A = Real<T>;
-  if (stride == 1 && count >= kLanes<A>)
-    return each_vector<kLanes<A>>({0, count}, [=](i64 i) { store(to + i, Cells<T, A>::load(from + i)); });
-#pragma GCC unroll 2
-  for (i64 i = 0; i < count; ++i) to[i] = to_real(from[i * stride]);
-}
-
-template <class T>
 KERNEL void read_rows(const Box box, const int32_t* const* lists, Real<T>* to) {
   const auto offset = [&](int d, i64 i) { return (lists[d] ? lists[d][i] : i) * box.stride[d]; };
   const i64 width = box.size[kWidth], channels = box.size[kChannel], step = box.stride[kWidth];

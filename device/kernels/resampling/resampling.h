@@ -32,6 +32,31 @@ DNNL_OPS_EXPORT int dnnl_ops_interpolate(const DnnlOpsInterpolation* problem, co
 /* The name of the kernel that dnnl_ops_interpolate takes for this problem. */
 DNNL_OPS_EXPORT const char* dnnl_ops_interpolation_kernel(const DnnlOpsInterpolation* problem);
 
+enum { DNNL_OPS_GRID_LINEAR, DNNL_OPS_GRID_NEAREST, DNNL_OPS_GRID_CUBIC };
+enum { DNNL_OPS_GRID_ZEROS, DNNL_OPS_GRID_BORDER, DNNL_OPS_GRID_REFLECTION };
+
+/* An image has a depth of 1. Within one channel, the last element is less than 2^29 from the first. */
+typedef struct {
+  int64_t mode, padding, align_corners, dtype, fused, rank;
+  int64_t sizes[5], strides[5]; /* of the source: batch, channel, depth, height, width */
+  int64_t outputs[3];           /* depth, height, width */
+  int64_t grid_strides[5];      /* batch, coordinate, depth, height, width */
+} DnnlOpsGridSample;
+
+/* A DnnlOpsEntry. The target is contiguous. Nonzero: out of memory. */
+DNNL_OPS_EXPORT int dnnl_ops_grid_sample(const DnnlOpsGridSample* problem, const void* source, void* target,
+                                         const void* grid, int threads);
+
+typedef struct {
+  int64_t dtype, fused, rank, batch;
+  int64_t outputs[3]; /* depth, height, width */
+} DnnlOpsAffineGrid;
+
+/* A DnnlOpsEntry. `theta` and the target are contiguous. `places` holds, in the type of the sums, the place
+   of each slice, then of each row, then of each column `rank` times, and then 64 bytes that are ignored. */
+DNNL_OPS_EXPORT int dnnl_ops_affine_grid(const DnnlOpsAffineGrid* problem, const void* theta, void* target,
+                                         const void* places, int threads);
+
 #ifdef __cplusplus
 }
 #endif

@@ -4,6 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from dnnl_ops.engines import Declined, Task, simd
+from dnnl_ops.problem.interpolation import InterpolationGeometry
 
 _LONGEST_SIDES = 64 * 1024
 
@@ -14,6 +15,9 @@ def is_tiny(task: Task[Any], training: bool) -> bool:
 
 def engines(task: Task[Any]) -> tuple[ModuleType, ...]:
     geometry = task.geometry
-    if sum(geometry.shape[2:]) + sum(geometry.output_shape[2:]) > _LONGEST_SIDES:
+    if (
+        isinstance(geometry, InterpolationGeometry)
+        and sum(geometry.shape[2:]) + sum(geometry.output_shape[2:]) > _LONGEST_SIDES
+    ):
         raise Declined("the sides are so long that tables of their weights would cost more than they save")
     return (simd,)

@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import struct
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from dnnl_ops.engines import Declined, Kernel, Task, threads
 from dnnl_ops.engines.simd.library import DTYPES, entry, library, no_kernel_for, out_of_memory
-from dnnl_ops.problem.geometry import Sizes, dense_strides, same_layout
+from dnnl_ops.problem.geometry import Geometry, Sizes, dense_strides, same_layout
+from dnnl_ops.problem.grids import GridSampleGeometry
 from dnnl_ops.problem.interpolation import InterpolationGeometry, Mode
 
 _FLOATS = DTYPES[:4]
@@ -25,7 +27,13 @@ _VECTOR_CODE_FUSES = _PLAIN_CODE_FUSES or torch.backends.cpu.get_cpu_capability(
 def prepare(task: Task[Any]) -> Kernel:
     if max(*task.geometry.shape[2:], *task.geometry.output_shape[2:]) >= _LONGEST_SIDE:
         raise Declined("a side has 2^24 elements or more")
-    return _interpolate(task)
+    if isinstance(task.geometry, InterpolationGeometry):
+        return _interpolate(task)
+    if task.dtype not in _FLOATS:
+        raise no_kernel_for(task.dtype)
+    if task.backward:
+        raise Declined("PyTorch computes the gradients of grid_sample and affine_grid")
+    return _grid_sample(task) if isinstance(task.geometry, GridSampleGeometry) else _affine_grid(task)
 
 
 def _interpolate(task: Task[InterpolationGeometry]) -> Kernel:
@@ -33,7 +41,7 @@ def _interpolate(task: Task[InterpolationGeometry]) -> Kernel:
     moves_bytes = task.dtype is torch.uint8 and geometry.op.picks and not task.backward
     if task.dtype not in _FLOATS and not moves_bytes:
         raise no_kernel_for(task.dtype)
-    described, interpolate = _describe_interpolation(task), entry("dnnl_ops_interpolate")
+    described, interpolate = describe_interpolation(task), entry("dnnl_ops_interpolate")
 
     def run(source: Tensor, target: Tensor, indices: object, input: object, operands: object) -> None:
         if interpolate(described, source.data_ptr(), target.data_ptr(), None, threads()):
@@ -46,10 +54,10 @@ def interpolation_kernel(task: Task[InterpolationGeometry]) -> str:
     """The name of the kernel that runs a task."""
     name = library().dnnl_ops_interpolation_kernel
     name.restype = ctypes.c_char_p
-    return name(_describe_interpolation(task)).decode()
+    return name(describe_interpolation(task)).decode()
 
 
-def _describe_interpolation(task: Task[InterpolationGeometry]) -> bytes:
+def describe_interpolation(task: Task[InterpolationGeometry]) -> bytes:
     """A DnnlOpsInterpolation."""
     geometry, op = task.geometry, task.geometry.op
     outputs, scales, align_corners = geometry.args
@@ -76,6 +84,62 @@ def _stock_goes_by_pixel(geometry: InterpolationGeometry) -> bool:
     return (
         rank > 1 and shape[1] > 3 and same_layout(shape, geometry.strides, dense_strides(shape, rank, True))
     )
+
+
+def _grid_sample(task: Task[GridSampleGeometry]) -> Kernel:
+    geometry, rank = task.geometry, task.geometry.op.rank
+    if (
+        sum((size - 1) * step for size, step in zip(geometry.shape[2:], geometry.strides[2:], strict=True))
+        >= 2**29
+    ):
+        raise Declined("one channel spans 2^29 elements or more")
+    batch_step, *place_steps, coordinate_step = geometry.grid_strides
+    fields = [
+        *geometry.args,
+        DTYPES.index(task.dtype),
+        _VECTOR_CODE_FUSES if rank == 2 else _PLAIN_CODE_FUSES,
+        rank,
+    ]
+    fields += [*_as_volume(geometry.shape, 1), *_as_volume(geometry.strides, 0)]
+    fields += _as_volume(geometry.output_shape, 1)[2:]
+    fields += _as_volume((batch_step, coordinate_step, *place_steps), 0)
+    described, sample = struct.pack("24q", *fields), entry("dnnl_ops_grid_sample")
+
+    def run(source: Tensor, target: Tensor, indices: object, input: object, operands: Any) -> None:
+        if sample(described, source.data_ptr(), target.data_ptr(), operands[0].data_ptr(), threads()):
+            raise out_of_memory()
+
+    return Kernel(run, strided=True)
+
+
+def _affine_grid(task: Task[Geometry]) -> Kernel:
+    size, align_corners = task.geometry.args
+    batch, _, *sides = _as_volume(size, 1)
+    rank = len(size) - 2
+    described = struct.pack("7q", DTYPES.index(task.dtype), _VECTOR_CODE_FUSES, rank, batch, *sides)
+    fill = entry("dnnl_ops_affine_grid")
+
+    @cache  # Made when the kernel runs, as no mode or transform is watching then.
+    def places() -> Tensor:
+        slices, rows, columns = (_places(side, align_corners, task.dtype) for side in sides)
+        table = torch.cat([slices, rows, columns.repeat_interleave(rank), columns.new_zeros(16)])
+        return table.to(torch.promote_types(task.dtype, torch.float32))
+
+    def run(source: Tensor, target: Tensor, indices: object, input: object, operands: object) -> None:
+        if torch.is_autocast_enabled("cpu" if source.is_cpu else "dpcpp"):
+            raise Declined("autocast lowers this grid's precision: call affine_grid outside it")
+        table = places()
+        fill(described, source.data_ptr(), target.data_ptr(), table.data_ptr(), threads())
+
+    return Kernel(run)
+
+
+def _places(count: int, align_corners: bool, dtype: torch.dtype) -> Tensor:
+    """The elements' places between -1 and 1, by the very ops that PyTorch finds them with."""
+    if count == 1:
+        return torch.zeros(1, dtype=dtype, device="cpu")
+    corners = torch.linspace(-1, 1, count, dtype=dtype, device="cpu")
+    return corners if align_corners else corners * (count - 1) / count
 
 
 def _as_volume(values: Sizes, filler: int) -> Sizes:

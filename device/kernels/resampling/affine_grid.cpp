@@ -1,0 +1,60 @@
+// Each coordinate adds its terms in the order of PyTorch's matrix product, so that the nearest element to it
+// is the same even where two are equally near.
+#include "lanes.hpp"
+#include "resampling.h"
+#include "simd/pages.hpp"
+#include "simd/parallel.hpp"
+
+namespace resampling {
+namespace {
+
+template <class T>
+KERNEL void fill_grid_rows(const DnnlOpsAffineGrid& problem, const T* theta, T* target, const Real<T>* places,
+                           Span rows) {
+  using A = Real<T>;
+  using V = Vec<A>;
+  constexpr i64 L = kLanes<A>;
+  const auto [depth, height, width] = problem.outputs;
+  const i64 rank = problem.rank, length = width * rank, turn = L % rank;
+  const bool fused = problem.fused;
+  const A *const slices = places, *const lines = slices + depth, *const columns = lines + height;
+  A factors[4][L + 2];  // A column of theta, again and again, as a row of the grid repeats its coordinates.
+  i64 y = rows.begin % height, z = rows.begin / height % depth, sample = rows.begin / height / depth;
+  for (i64 row = rows.begin; row < rows.end; ++sample, z = 0) {
+    for (i64 k = 0; k <= rank; ++k)
+      for (i64 i = 0; i < L + 2; ++i)
+        factors[k][i] =
+            i < rank ? to_real(theta[(sample * rank + i) * (rank + 1) + k]) : factors[k][i - rank];
+    for (; z < depth; ++z, y = 0) {
+      for (; y < height && row < rows.end; ++y, ++row) {
+        const V line = broadcast<V>(lines[y]), slice = broadcast<V>(slices[z]);
+        // A row's last vector spills into the rows after it.
+        const i64 room = (rows.end - row) * length;
+        for (i64 i = 0, phase = 0; i < length; i += L, phase += turn - (phase + turn >= rank ? rank : 0)) {
+          const auto factor = [&](i64 k) { return load<V>(factors[k] + phase); };
+          V sum = multiply_add_as_stock(fused, line, factor(1), load<V>(columns + i) * factor(0));
+          if (rank == 3) sum = multiply_add_as_stock(fused, slice, factor(2), sum);
+          store_elements(target + row * length + i, sum + factor(rank), room - i);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace resampling
+
+int dnnl_ops_affine_grid(const DnnlOpsAffineGrid* problem, const void* theta, void* target,
+                         const void* places, int threads) {
+  using namespace resampling;
+  const i64 rows = problem->batch * problem->outputs[0] * problem->outputs[1];
+  const i64 elements = rows * problem->outputs[2] * problem->rank;
+  prefer_huge_pages(target, elements * bytes_of(problem->dtype));
+  parallel(threads, rows, elements, [&](Span share) {
+    with_float_type(problem->dtype, [&]<class T>(T) {
+      fill_grid_rows(*problem, static_cast<const T*>(theta), static_cast<T*>(target),
+                     static_cast<const Real<T>*>(places), share);
+    });
+  });
+  return 0;
+}
