@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from dnnl_ops import functional, passes
     from dnnl_ops.allocator import keep_memory
     from dnnl_ops.comparison import compare
-    from dnnl_ops.compile.optimize import optimize
     from dnnl_ops.dpcpp import device
     from dnnl_ops.entrances.patching import patch, unpatch
+    from dnnl_ops.inference.optimize import optimize
     from dnnl_ops.routing.report import record
     from dnnl_ops.routing.settings import disable_auto_dnnl, enable_auto_dnnl, get_auto_dnnl, options
 
@@ -42,7 +42,7 @@ _HOMES = {
     "enable_auto_dnnl": "routing.settings",
     "get_auto_dnnl": "routing.settings",
     "keep_memory": "allocator",
-    "optimize": "compile.optimize",
+    "optimize": "inference.optimize",
     "options": "routing.settings",
     "patch": "entrances.patching",
     "record": "routing.report",

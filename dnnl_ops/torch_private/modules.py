@@ -1,22 +1,28 @@
 """What `optimize` needs to know about modules, and has no public way to ask."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.modules import module as base
+from torch.utils.hooks import RemovableHandle
 
-# The dictionaries in a module's `__dict__` that decide what a call of it computes.
-REGISTRIES = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
-# The rest of what `nn.Module.__init__` puts there, except `training`.
-BOOKKEEPING = frozenset(name for name in vars(nn.Module()) if name.startswith("_")) - set(REGISTRIES)
+from dnnl_ops.torch_private.eager import is_intercepted
+from dnnl_ops.torch_private.shortcuts import is_tracing
+
+# The dictionaries in a module's `__dict__` that hold its parts, and those that hold its hooks.
+REGISTRIES = ("_parameters", "_buffers", "_modules")
+HOOK_REGISTRIES = frozenset(name for name in vars(nn.Module()) if "_hooks" in name)
 
 # Counts a tensor's in-place changes. Inference tensors have no such counter.
 version = attrgetter("_version")
+
+
+def child(module: nn.Module, name: str) -> nn.Module | None:
+    """Also one that is there twice, which `named_children` leaves out."""
+    return module._modules.get(name)
 
 
 def hooks(module: nn.Module) -> list[Callable[..., Any]]:
@@ -24,27 +30,18 @@ def hooks(module: nn.Module) -> list[Callable[..., Any]]:
     return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
 
 
-def has_global_hooks() -> bool:
-    """Whether `register_module_forward_hook` or its kin want to see every module's call."""
-    return bool(base._global_forward_hooks or base._global_forward_pre_hooks)
+def hooks_ever_added() -> int:
+    """To any module or tensor."""
+    return RemovableHandle.next_id
 
 
-def is_transformed() -> bool:
-    """Whether a `torch.func` transform or forward AD is active: their tensors look like plain ones."""
-    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-
-
-@contextmanager
-def intercept_calls(modules: Iterable[nn.Module], handler: Callable[..., Any]) -> Iterator[None]:
-    """Turn `module(*args)` into `handler(module, call, *args)`, ahead of its hooks, for these modules only.
-
-    fx's own tracer replaces `nn.Module.__call__`, which would reach every model in every thread.
-    """
-    modules = list(modules)
-    for module in modules:
-        vars(module)["_call_impl"] = partial(handler, module, module._call_impl)
-    try:
-        yield
-    finally:
-        for module in modules:
-            del vars(module)["_call_impl"]
+def is_observed() -> bool:
+    """Whether something is watching or changing each op or module, and expects the model's own."""
+    return bool(
+        is_tracing()
+        or torch.is_autocast_enabled("cpu")
+        or is_intercepted()
+        or torch._C._is_torch_function_mode_enabled()
+        or base._global_forward_hooks
+        or base._global_forward_pre_hooks
+    )

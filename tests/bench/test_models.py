@@ -39,8 +39,9 @@ def test_times_the_eager_contestants_beside_their_targets(small_networks, measur
 
     assert [case["direction"] for case in results["cases"]] == ["forward", "forward+backward"]
     assert all(result["seconds"] for result in classifier.values())
-    for result in (classifier["patched"], classifier["dpcpp"], classifier["optimize"], loss["patched"]):
+    for result in (classifier["patched"], classifier["dpcpp"], loss["patched"]):
         assert result["engine"] in ("simd", "onednn")
+    assert classifier["optimize"]["engine"] == "plan"
     assert loss["optimize"]["note"] == "for inference only"
     assert [(goal["name"], goal["measured"], goal["target"]) for goal in results["targets"]] == [
         ("googlenet: patched over stock", classifier["patched"]["speedup"], 1.5),

@@ -1,6 +1,7 @@
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.utils.flop_counter import FlopCounterMode
 
 from dnnl_ops.torch_private import modules
 
@@ -9,8 +10,9 @@ def hook(*args):
     pass
 
 
-def test_registries_and_bookkeeping_are_all_that_a_module_holds():
-    assert vars(nn.Module()).keys() == {*modules.REGISTRIES, *modules.BOOKKEEPING, "training"}
+def test_the_registries_are_all_the_dictionaries_that_a_module_holds():
+    found = {name for name, value in vars(nn.Module()).items() if isinstance(value, dict)}
+    assert found == {*modules.REGISTRIES, *modules.HOOK_REGISTRIES}
 
 
 def test_version_counts_changes():
@@ -18,25 +20,28 @@ def test_version_counts_changes():
     assert modules.version(tensor) + 1 == modules.version(tensor.add_(1))
 
 
+def test_child_finds_a_repeated_one():
+    layer = nn.ReLU()
+    assert modules.child(nn.Sequential(layer, layer), "1") is layer
+
+
 def test_hooks():
-    module = nn.ReLU()
+    module, before = nn.ReLU(), modules.hooks_ever_added()
     module.register_forward_pre_hook(hook)
     module.register_forward_hook(print)
     assert modules.hooks(module) == [hook, print]
-    assert not modules.has_global_hooks()
-    with nn.modules.module.register_module_forward_hook(hook):
-        assert modules.has_global_hooks()
+    assert modules.hooks_ever_added() == before + 2
 
 
-def test_is_transformed():
-    assert not modules.is_transformed()
-    assert torch.func.vmap(lambda x: x * modules.is_transformed())(torch.ones(1))
-    with forward_ad.dual_level():
-        assert modules.is_transformed()
-
-
-def test_intercept_calls_reaches_only_these_modules_and_ends():
-    chosen, other, x = nn.Identity(), nn.Identity(), torch.ones(1)
-    with modules.intercept_calls([chosen], lambda module, call, x: call(x) + 1):
-        assert (chosen(x), other(x)) == (2, 1)
-    assert chosen(x) == 1
+def test_is_observed():
+    assert not modules.is_observed()
+    assert torch.func.vmap(lambda x: x * modules.is_observed())(torch.ones(1))
+    for make in (
+        forward_ad.dual_level,
+        lambda: torch.autocast("cpu"),
+        lambda: torch.device("cpu"),
+        lambda: FlopCounterMode(display=False),
+        lambda: nn.modules.module.register_module_forward_hook(hook),
+    ):
+        with make():
+            assert modules.is_observed()

@@ -1,1 +1,1 @@
-"""The inside of `optimize`: trace a forward, fuse its convolutions, and keep track of layouts."""
+"""Kept for the pickles of release 0.1, which name it."""

@@ -1,23 +1,24 @@
 """`optimize`: a faster copy of a model for inference, with no compiler."""
 
 from copy import deepcopy
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from dnnl_ops.compile.inference.forward import FastForward
+from dnnl_ops.inference.forward import FastForward
 from dnnl_ops.torch_private.modules import hooks
 
 Model = TypeVar("Model", bound=nn.Module)
+_ATOMS = (type(None), int, float, str, bytes, type, FunctionType, BuiltinFunctionType)
 
 
 def optimize(model: Model) -> Model:
     """A copy of an eval-mode model, of the same class and with the same `state_dict`, that infers faster.
 
-    On its first call the copy folds batch norms and activations into its convolutions, packs their
-    weights, and switches to channels_last inside and to our pooling. It returns the layouts that the
-    original would. Modules that carry hooks or cannot be traced run as they did.
+    On its first call the copy captures its forward, and from then on runs its layers as native plans, with
+    packed weights and fused norms and activations. It returns the layouts that the original would.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"optimize needs a torch.nn.Module, not {type(model).__name__}")
@@ -38,7 +39,7 @@ def optimize(model: Model) -> Model:
 
 
 def _copy_exceptions(model: nn.Module) -> dict[int, Any]:
-    """`deepcopy`'s memo, filled in for what it would get wrong."""
+    """`deepcopy`'s memo, filled in for what it would refuse or get wrong."""
     modules = {id(module): module for module in model.modules()}
     memo: dict[int, Any] = {}
     for module in modules.values():
@@ -47,8 +48,29 @@ def _copy_exceptions(model: nn.Module) -> dict[int, Any]:
             owners = [hook, getattr(hook, "__self__", None), *getattr(hook, "args", ())]
             if not any(id(owner) in modules for owner in owners):
                 memo[id(hook)] = hook
-        for value in vars(module).values():
-            # It refuses a computed tensor, such as the weight that pruning or `weight_norm` leaves.
-            if isinstance(value, torch.Tensor) and not value.is_leaf:
+    seen: dict[int, Any] = {}
+    waiting: list[Any] = [model]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, _ATOMS) or id(value) in seen or id(value) in memo:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, torch.Tensor):
+            if not value.is_leaf:  # such as the weight that pruning or `weight_norm` leaves
                 memo[id(value)] = value.detach().clone()
+        elif isinstance(value, dict | list | tuple | set):
+            waiting += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, MethodType):
+            waiting.append(value.__self__)
+        elif isinstance(value, nn.Module) or _can_be_copied(value):
+            waiting += getattr(value, "__dict__", {}).values()
+        else:  # A lock, a file or a connection is shared.
+            memo[id(value)] = value
     return memo
+
+
+def _can_be_copied(value: Any) -> bool:
+    try:
+        return hasattr(type(value), "__deepcopy__") or bool(value.__reduce_ex__(4))
+    except Exception:  # Each type refuses in its own way.
+        return False

@@ -1,0 +1,193 @@
+// Any convolution, and linear layers, as a product of windows and packed weights.
+#include "epilogue.hpp"
+#include "product.hpp"
+
+namespace {
+
+// A block of windows stays in the second-level cache while the panels pass by.
+constexpr i64 kBlockDepth = 512, kBlockElements = 40 * 1024, kMostBlockRows = 96;
+
+// Whether the sums are the first and the last of those that make up the output.
+struct Pass {
+  bool first, last;
+};
+
+template <int Rows, int Vectors>
+struct Tile {
+  KERNEL static void run(const Product& product, const Epilogue& epilogue, Patch patch, Pass pass) {
+    Floats sums[Rows][Vectors];
+    multiply(product, sums);
+    UNROLL for (int v = 0; v < Vectors; ++v) {
+      const i64 channel = patch.channel + v * kWidth, pitch = epilogue.pitch;
+      const i64 lanes = v < Vectors - 1 ? kWidth : patch.channels - v * kWidth;
+      float* to = epilogue.target + patch.pixel * pitch + channel;
+      if (!pass.first) {
+        UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] += get(to + r * pitch, lanes);
+      }
+      if (pass.last) {
+        epilogue.early<Rows>({patch.pixel, Rows, channel, lanes}, [&](int r) { return sums[r][v]; });
+      } else {
+        UNROLL for (int r = 0; r < Rows; ++r) put(to + r * pitch, sums[r][v], lanes);
+      }
+    }
+  }
+};
+
+bool is_pointwise(const PlanAxis& axis) {
+  return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.input == axis.output;
+}
+
+// Writes elements `part` of each pixel's window, in the order of the weights.
+KERNEL void gather(const PlanConvolution& p, const float* source, Span pixels, Span part, float* to,
+                   i64 pitch) {
+  const PlanAxis depth = p.depth, height = p.height, width = p.width;
+  const i64 step = p.source_pitch;
+  // Where a row of the window lies in one piece, its taps count as one.
+  const bool joins = step == p.inputs && width.dilation == 1;
+  const i64 channels = p.inputs, line = width.kernel * channels;
+  const i64 first_line = part.begin / line, first_z = first_line / height.kernel,
+            first_y = first_line % height.kernel;
+  const bool is_flat = joins && depth.kernel == 1 && part.size() == height.kernel * line;
+  Pixel at(pixels.begin, depth.output, height.output, width.output);
+  for (i64 n = pixels.size(); n--; to += pitch, at.advance(depth.output, height.output, width.output)) {
+    const i64 z0 = at.z * depth.stride - depth.padding, y0 = at.y * height.stride - height.padding;
+    const i64 x0 = at.x * width.stride - width.padding;
+    const auto offset = [&](i64 z, i64 y) {
+      return (((at.image * depth.input + z) * height.input + y) * width.input + x0) * step;
+    };
+    const bool is_whole = x0 >= 0 && x0 + (width.kernel - 1) * width.dilation < width.input;
+    if (is_flat && is_whole && inside(z0, depth.input) && y0 >= 0 &&
+        y0 + (height.kernel - 1) * height.dilation < height.input) {
+      const float* from = source + offset(z0, y0);
+      for (i64 y = 0; y < height.kernel; ++y)
+        copy_run(to + y * line, from + y * height.dilation * width.input * step, line);
+      continue;
+    }
+    const auto piece = [&](i64 begin, i64 count, bool exists, i64 from) {
+      const i64 low = std::max(begin, part.begin), high = std::min(begin + count, part.end);
+      if (low >= high) return;
+      if (exists) return copy_run(to + (low - part.begin), source + (from + low - begin), high - low);
+      std::fill_n(to + (low - part.begin), high - low, 0.f);
+    };
+    for (i64 begin = first_line * line, kz = first_z, ky = first_y; begin < part.end; begin += line) {
+      const i64 z = z0 + kz * depth.dilation, y = y0 + ky * height.dilation;
+      const bool exists = inside(z, depth.input) && inside(y, height.input);
+      if (!exists || (joins && is_whole)) {
+        piece(begin, line, exists, offset(z, y));
+      } else {
+        for (i64 kx = 0, x = 0; kx < width.kernel; ++kx, x += width.dilation)
+          piece(begin + kx * channels, channels, inside(x0 + x, width.input), offset(z, y) + x * step);
+      }
+      if (++ky == height.kernel) ky = 0, ++kz;
+    }
+  }
+}
+
+KERNEL void normalise(const PlanConvolution& p, const float* source, Span pixels, Span part, float* to,
+                      i64 pitch) {
+  const Floats floor = splat(float(p.source_floor)), ceiling = splat(INFINITY);
+  const float *scale = p.source_scale + part.begin, *shift = p.source_shift + part.begin;
+  for (i64 pixel = pixels.begin; pixel < pixels.end; ++pixel, to += pitch) {
+    const float* from = source + pixel * p.source_pitch + part.begin;
+    cover(part.size(), [=](i64 i, i64 lanes) {
+      store(to + i, clamp(get(from + i, lanes) * get(scale + i) + get(shift + i), floor, ceiling));
+    });
+  }
+}
+
+class Convolution {
+ public:
+  Convolution(const PlanConvolution& p, const float* source, const Epilogue& epilogue)
+      : p_(p),
+        source_(source),
+        epilogue_(epilogue),
+        depth_(p.depth.kernel * p.height.kernel * p.width.kernel * p.inputs),
+        panels_(ceil_div(p.outputs, kPanel)),
+        parts_(depth_, kBlockDepth, kWidth),
+        reads_in_place_(is_pointwise(p.depth) && is_pointwise(p.height) && is_pointwise(p.width) &&
+                        !p.source_scale) {}
+
+  void run(int threads) const {
+    const i64 pixels = p_.batch * p_.depth.output * p_.height.output * p_.width.output;
+    const i64 panels = p_.groups * panels_;
+    const Grid grid(threads, pixels, panels, p_.groups > 1 ? 0 : 0.6, 8);
+    const i64 work = (pixels + 4) * panels * (depth_ + 16) * 2;
+    parallel(threads, grid.down * grid.across, work, [&](Span tasks) {
+      for (i64 task = tasks.begin; task < tasks.end; ++task)
+        run(share(pixels, grid.down, task / grid.across), share(panels, grid.across, task % grid.across));
+    });
+  }
+
+ private:
+  void run(Span pixels, Span panels) const {
+    const Pieces blocks(pixels.size(), std::min(kBlockElements / parts_.size, kMostBlockRows), kTileRows);
+    for (i64 b = 0; b < blocks.count; ++b) {
+      const Span block{pixels.begin + blocks[b].begin, pixels.begin + blocks[b].end};
+      for (i64 group = panels.begin / panels_; group * panels_ < panels.end; ++group) {
+        const i64 first = group * panels_;
+        run(block, group, {std::max<i64>(panels.begin - first, 0), std::min(panels.end - first, panels_)});
+      }
+      epilogue_.late(
+          {block.begin, block.size(), channel(panels.begin), channel(panels.end) - channel(panels.begin)});
+    }
+  }
+
+  i64 channel(i64 panel) const { return panel / panels_ * p_.outputs + panel % panels_ * kPanel; }
+
+  void run(Span block, i64 group, Span panels) const {
+    const float* source = source_ + group * p_.inputs;
+    for (i64 k = 0; k < parts_.count; ++k) {
+      const Span part = parts_[k];
+      const float* rows;
+      i64 pitch = p_.source_pitch;
+      if (reads_in_place_) {
+        rows = source + block.begin * pitch + part.begin;
+      } else {
+        pitch = round_up(part.size(), 16) | 16;  // An odd number of cache lines spreads rows over the sets.
+        float* windows = workspace(block.size() * pitch);
+        (p_.source_scale ? normalise : gather)(p_, source, block, part, windows, pitch);
+        rows = windows;
+      }
+      const auto weights = [&](i64 panel, i64 begin) {
+        const i64 padded = round_up(p_.outputs, kWidth);
+        return p_.weights + (group * padded + panel * kPanel) * depth_ +
+               begin * std::min(kPanel, padded - panel * kPanel);
+      };
+      const i64 ahead_step = ceil_div(kPanel * sizeof(float), ceil_div(block.size(), kTileRows));
+      for (i64 panel = panels.begin; panel < panels.end; ++panel) {
+        const i64 channels = std::min(kPanel, p_.outputs - panel * kPanel);
+        const float* next =
+            panel + 1 < panels.end ? weights(panel + 1, part.begin) : weights(panels.begin, part.end);
+        Product product{rows, pitch, weights(panel, part.begin), part.size(), next, ahead_step};
+        for (i64 pixel = block.begin, count; pixel < block.end; pixel += count) {
+          count = tile_rows(block.end - pixel);
+          product.rows = rows + (pixel - block.begin) * pitch;
+          const Patch patch{pixel, count, group * p_.outputs + panel * kPanel, channels};
+          tile_function<Tile>(count, (channels + kWidth - 1) / kWidth)(product, epilogue_, patch,
+                                                                       {k == 0, k == parts_.count - 1});
+          product.ahead = static_cast<const char*>(product.ahead) + ahead_step * part.size();
+        }
+      }
+    }
+  }
+
+  const PlanConvolution& p_;
+  const float* source_;
+  const Epilogue& epilogue_;
+  const i64 depth_, panels_;
+  const Pieces parts_;
+  const bool reads_in_place_;
+};
+
+}  // namespace
+
+int dnnl_ops_plan_lanes(void) { return kWidth; }
+int dnnl_ops_plan_panel(void) { return kPanel; }
+
+int dnnl_ops_plan_convolution(const void* problem, const void* source, void* target, void* residual,
+                              int threads) {
+  const auto& p = *static_cast<const PlanConvolution*>(problem);
+  const Epilogue epilogue(p, target, residual);
+  Convolution(p, static_cast<const float*>(source), epilogue).run(threads);
+  return PLAN_DONE;
+}
