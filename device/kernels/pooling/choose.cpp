@@ -41,6 +41,7 @@ bool suits_planes_in_lanes(const Call& call) {
   if (!takes_planes_in_lanes(call)) return false;
   const bool one_row = call.height.sources() == 1 && call.height.targets() == 1;
   if (call.channels > 1) return !one_row && (call.backward ? call.most_taps() : overlap(call)) > 48;
+  if (one_row && call.width.sources() > 8 * kFloats) return false;
   const i64 narrowest = std::min(call.width.sources(), call.width.targets());
   return call.planes >= kFloats && narrowest <= (one_row ? kFloats / 2 : 5 * kFloats / 2) &&
          (narrowest <= kFloats / 4 || !takes_window3x3(call));

@@ -104,7 +104,7 @@ bool takes_long_windows(const Call& call) {
   return !call.backward && call.channels == 1 && call.has_dense_rows() && width.tap_step() == 1 &&
          (!call.finds_indices() ||
           (one_row && !call.has_bytes() && call.depth.is_identity() && call.height.is_identity())) &&
-         width.window(0).taps >= 2 * call.lanes() && width.window(width.targets() - 1).taps >= call.lanes();
+         width.window(0).taps >= 64 && width.window(width.targets() - 1).taps >= call.lanes();
 }
 
 void run_long_windows(const Call& call) {

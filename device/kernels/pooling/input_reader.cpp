@@ -6,6 +6,8 @@ namespace pooling {
 
 namespace {
 
+constexpr i64 kGathered = 256;
+
 template <class T, class A>
 KERNEL void read_rows(const Call& call, i64 start, InputReader::Extent rows, i64 width,
                       const InputReader::Weights* weights, void* lanes) {
@@ -22,11 +24,26 @@ KERNEL void read_rows(const Call& call, i64 start, InputReader::Extent rows, i64
     store(to + i, finish(left >= kLanes<A> ? Cells<T, A>::load(from + i) : load_some<A>(from + i, left), i));
   };
   if (width == 1 && !weights) {
-    for (i64 row = 0; row < rows.count; row += kLanes<A>) {
-      T elements[kLanes<A>];
-      const i64 last = rows.count - 1;
-      for (int i = 0; i < kLanes<A>; ++i) elements[i] = from[std::min(row + i, last) * rows.stride];
-      store(to + row, Cells<T, A>::load(elements));
+    i64 row = 0;
+    if constexpr (std::is_same_v<T, A>) {
+      for (; row + kLanes<A> <= rows.count; row += kLanes<A>) {
+        const T* const first = from + row * rows.stride;
+        if (rows.stride == 2 && first + 2 * kLanes<A> <= end) {
+          store(to + row, shuffle<Unzip<kLanes<A>, kLanes<A>, 1, 0>>(load<Vec<A>>(first),
+                                                                     load<Vec<A>>(first + kLanes<A>)));
+        } else {
+          unrolled<kLanes<A>>([&](int i) { to[row + i] = first[i * rows.stride]; });
+        }
+      }
+      for (; row < rows.count; ++row) to[row] = from[row * rows.stride];
+    }
+    for (; row < rows.count; row += kGathered) {  // Converted a while after they are stored, which is faster.
+      T elements[kGathered];
+      const i64 count = std::min(kGathered, rows.count - row);
+      store(elements + (count - 1) / kLanes<A> * kLanes<A>, Vec<uint8_t, kLanes<A> * sizeof(T)>{});
+#pragma GCC unroll 4
+      for (i64 i = 0; i < count; ++i) elements[i] = from[(row + i) * rows.stride];
+      for (i64 i = 0; i < count; i += kLanes<A>) store(to + row + i, Cells<T, A>::load(elements + i));
     }
     return;
   }

@@ -123,6 +123,9 @@ class Stacks {
         (passes_[p].first.*pass_[has_nan])(items, spare, passes_[p].second);
         std::swap(items, spare);
       }
+      // Rounding reads a whole vector of pixels, and a denormal left in scratch memory would slow it down.
+      if (call_.sums() && targets_ < kFloats)
+        std::fill(items + targets_ * kFloats, items + kFloats * kFloats, 0);
       write_(items, output_for(stack, stacks.end));
     }
   }

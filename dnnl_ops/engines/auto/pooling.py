@@ -12,7 +12,6 @@ from dnnl_ops.problem.pooling import MaxPool, PoolGeometry, Reduction
 from dnnl_ops.problem.windows import Axis
 
 _K = 1024
-_ROW_COST = 8
 _QUANTIZED = (torch.quint8, torch.qint8)
 
 
@@ -103,31 +102,58 @@ def _suits_onednn(task: Task[PoolGeometry]) -> bool:
     )
 
 
-def _leaves_lanes_idle(task: Task[PoolGeometry]) -> bool:
-    """Whether rows hold so few windows, or windows so few of a row's elements, that stock's loops win.
-
-    The tiled kernels pay for each row and for every element in it, and stock for each element of a window.
-    Both costs are in nanoseconds, roughly, for one channel.
-    """
+def _stock_cost(task: Task[PoolGeometry]) -> float:
+    """In nanoseconds on one thread, roughly. Stock pays for each output, and each element of its window."""
     geometry = task.geometry
+    if geometry.is_mean:
+        return prod(geometry.shape) / 4
+    lanes = 8 if task.channels_last and geometry.channels >= 8 and geometry.op.keeps_channels_last else 1
+    return prod(geometry.output_shape) * (_window(task) + 3) / lanes
+
+
+def _overhead(task: Task[PoolGeometry]) -> float:
+    """What our kernel pays whatever the windows hold, in the same unit. Only odd shapes make it matter."""
+    geometry, kernel = task.geometry, simd.pooling.kernel_name(task)
+    planes = geometry.batch * (1 if task.channels_last else geometry.channels)
+    if kernel == "nhwc_large":
+        return 400 * planes * prod(axis.output for axis in geometry.windows.axes)
+    is_tiled = kernel.startswith(("width_", "window3x3", "planes_in_lanes"))
+    if not is_tiled or (task.channels_last and geometry.channels >= 8):
+        return 0
+    # These read whole rows, and gather the elements of a row that is not dense one by one.
     *outer, width = [axis for axis in geometry.windows.axes if axis.input * axis.output > 1] or [Axis(1, 1)]
-    if task.channels_last and geometry.channels >= 8:
+    rows = planes * prod(min(axis.input, axis.output * _taps(axis)) for axis in outer)
+    elements = rows * width.input * (geometry.channels if task.channels_last else 1)
+    cost = elements * max(task.dtype.itemsize, 4) / 16
+    if geometry.is_mean and not task.backward and not _has_dense_rows(geometry):
+        cost += elements  # Stock copies such a view, except for a mean.
+    if kernel != "planes_in_lanes":
+        cost += 8 * (rows + planes * prod(axis.output for axis in outer))
+    if kernel == "width_upsample" and task.backward:
+        cost += 20 * min(width.input, 48 * width.stride if width.kernel else width.input)  # its tables
+    return cost * (2 if task.indices else 1)
+
+
+def _has_dense_rows(geometry: PoolGeometry) -> bool:
+    rank = geometry.op.rank + geometry.input_channels_last
+    return any(
+        size > 1 and step == 1
+        for size, step in zip(geometry.shape[-rank:], geometry.strides[-rank:], strict=True)
+    )
+
+
+def _stock_is_faster(task: Task[PoolGeometry]) -> bool:
+    if task.backward and task.geometry.op.reduction is Reduction.MAX:
         return False
-    rows = prod(min(axis.input, axis.output * _taps(axis)) for axis in outer)
-    per_row = _ROW_COST / (geometry.channels if task.channels_last else 1)
-    ours = (
-        rows + prod(axis.output for axis in outer)
-    ) * per_row + rows * width.input * task.dtype.itemsize / 16
-    stock = prod(axis.output for axis in geometry.windows.axes) * (_window(task) + 3)
-    if stock >= ours * (2 if task.indices else 1):
+    try:
+        return _overhead(task) > _stock_cost(task) and _stock_is_right(task, training=True)
+    except Declined:  # Each engine will give its own reason.
         return False
-    kernel = simd.pooling.kernel_name(task)
-    return kernel.startswith(("width_", "window")) and _stock_is_right(task, training=True)
 
 
 def engines(task: Task[PoolGeometry]) -> tuple[ModuleType, ...]:
     """The engines to ask, in order."""
-    if not task.backward and _leaves_lanes_idle(task):
+    if _stock_is_faster(task):
         raise Declined(
             "PyTorch is as fast on windows this sparse or rows this short: there is nothing to gain"
         )
