@@ -49,7 +49,7 @@ inline DnnlOpsFilterProblem simplified(DnnlOpsFilterProblem problem) {
   DnnlOpsFilterAxis* kept = problem.axes + 3;
   for (int a = kWidth; a >= kDepth; --a) {
     const DnnlOpsFilterAxis axis = problem.axes[a];
-    if (is_unfiltered(axis) && axis.input == 1) continue;
+    if (axis.input * axis.output == 1 && axis.kernel == 1 && axis.padding == 0) continue;
     if (is_unfiltered(axis) && kept < problem.axes + 3 && is_unfiltered(*kept) &&
         axis.source_stride == kept->input * kept->source_stride) {
       kept->output = kept->input *= axis.input;

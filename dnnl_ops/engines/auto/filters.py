@@ -1,22 +1,100 @@
-"""When a filter is worth an engine."""
+"""When a filter is worth an engine.
 
+Stock's oneDNN fills a vector with 16 channels, and we fill one with 16 elements of a row. So we gain on few
+channels or long rows, and lose on the small planes of a deep layer. The estimates below are nanoseconds on
+one thread, fitted to the speed sweep. Only their order matters.
+"""
+
+from math import prod
 from types import ModuleType
 
 from dnnl_ops.engines import Declined, Task, simd
 from dnnl_ops.problem.filters import FilterGeometry
 
+_LANES = 16
+
+
+def _vectors(elements: int) -> int:
+    return -(-elements // _LANES)
+
+
+def _our_time(geometry: FilterGeometry, backward: bool) -> float:
+    """Of the whole window, since only a call's values show whether it can run as passes."""
+    axes = [axis for axis in geometry.axes if max(axis.input, axis.output, axis.kernel) > 1]
+    *others, width = axes or geometry.axes
+    filters = geometry.weight_shape[0]
+    pixel = filters if geometry.output_channels_last else 1
+    planes = geometry.batch * filters // pixel
+    if backward:  # Every element of the input is a sum, and each phase of a stride is a run of its own.
+        phases = prod(min(axis.stride, axis.input) for axis in others)
+        rows = planes * prod(axis.input for axis in others)
+        steps = rows * _vectors(width.input * pixel) * max(geometry.taps // phases, width.kernel)
+    else:
+        phases = prod(min(axis.stride, axis.kernel) for axis in geometry.axes)
+        rows = planes * prod(axis.output for axis in others)
+        steps = rows * _vectors(width.output * pixel) * geometry.taps
+    sources = (
+        planes * prod(axis.input + 2 * axis.padding for axis in others) * min(width.stride, width.kernel)
+    )
+    elements = prod(geometry.shape) + prod(geometry.output_shape)
+    if pixel > 1:  # Unless its pixels are dense, the source is copied an element at a time.
+        is_dense = geometry.multiplier == 1 and (backward or geometry.strides[-geometry.op.rank - 1] == 1)
+    else:
+        is_dense = backward or geometry.strides[-1] <= _LANES or geometry.shape[-1] == 1
+    return (
+        (80 * planes if others else 60 * filters) * phases
+        + 4 * filters * geometry.taps
+        + 4 * (rows + sources)
+        + (2 if pixel > 1 else 0.5 if width.stride == 1 else 0.7) * steps
+        + (1.5 if not is_dense else 0.45 if pixel > 1 else 0.2) * elements
+    )
+
+
+def _onednns_time(geometry: FilterGeometry) -> float:
+    """With the copies to and from its own layout."""
+    channels = _LANES * _vectors(geometry.weight_shape[0])
+    inputs, outputs = (prod(shape[-geometry.op.rank :]) for shape in (geometry.shape, geometry.output_shape))
+    taps = prod(min(axis.kernel, axis.input) for axis in geometry.axes)  # It skips the padding.
+    copies = 0.2 if geometry.output_channels_last else 0.6
+    time = channels * geometry.batch * (copies * (inputs + outputs) + 0.033 * outputs * taps)
+    has_no_kernel = geometry.channels > 1 and 1 < geometry.multiplier < 8
+    return 30_000 + (3 * time if has_no_kernel else time)
+
+
+def _why_not(task: Task[FilterGeometry]) -> str:
+    geometry = task.geometry
+    if geometry.taps == geometry.channels == 1:
+        return "PyTorch is as fast at scaling one channel: multiply the tensor instead"
+    if not geometry.on_onednn:  # It unfolds every window of every channel, and is many times slower.
+        if task.backward and geometry.channels == 1 and _our_time(geometry, True) > 2 * _unfolded(geometry):
+            return "PyTorch is as fast where so few windows fit the input: nothing to do"
+    elif _our_time(geometry, task.backward) > _onednns_time(geometry):
+        return "PyTorch's oneDNN is as fast on a layer of this shape: try optimize() on the whole model"
+    return ""
+
+
+def _unfolded(geometry: FilterGeometry) -> int:
+    return prod(geometry.output_shape) // geometry.multiplier * geometry.taps
+
 
 def is_tiny(task: Task[FilterGeometry], training: bool) -> bool:
-    return False
+    """Whether to leave a forward call, and with it its backward, to stock."""
+    geometry = task.geometry
+    if geometry.on_onednn:
+        saved = _onednns_time(geometry) - _our_time(geometry, False)
+        return training and saved < 70_000 and not _why_not(task)
+    groups = 1 if geometry.op.rank == 3 else geometry.channels  # It has a loop of its own for volumes.
+    return 5_000 * groups + _unfolded(geometry) // 2 < (50_000 if training else 20_000)
 
 
 def engines(task: Task[FilterGeometry]) -> tuple[ModuleType, ...]:
-    geometry = task.geometry
-    if geometry.on_onednn and geometry.weight_shape[0] > 32:
-        raise Declined("PyTorch's own oneDNN is as fast on a layer of this many channels")
+    if reason := _why_not(task):
+        raise Declined(reason)
     return (simd,)
 
 
 def beats_inductor(task: Task[FilterGeometry]) -> bool:
-    """Inductor calls stock's kernel, but in a network it may fuse a layer with its neighbours."""
-    return task.geometry.weight_shape[0] <= 32
+    """Inductor calls stock's kernel, but keeps a network's layers in channels_last, and may fuse them."""
+    geometry = task.geometry
+    is_layer = geometry.on_onednn and geometry.weight_shape[0] > 8
+    return not (is_layer or is_tiny(task, False) or _why_not(task))

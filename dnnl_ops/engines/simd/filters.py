@@ -6,7 +6,7 @@ from math import prod
 from torch import Tensor
 
 from dnnl_ops.engines import Declined, Kernel, Task, threads
-from dnnl_ops.engines.simd.library import DTYPES, entry, out_of_memory
+from dnnl_ops.engines.simd.library import DTYPES, entry, no_kernel_for, out_of_memory
 from dnnl_ops.problem.arguments import INT32_LIMIT
 from dnnl_ops.problem.filters import FilterGeometry
 from dnnl_ops.problem.geometry import dense_strides
@@ -34,9 +34,9 @@ def describe(task: Task[FilterGeometry]) -> ctypes.Array[ctypes.c_int64]:
 def prepare(task: Task[FilterGeometry]) -> Kernel:
     geometry = task.geometry
     if task.dtype not in DTYPES or not task.dtype.is_floating_point:
-        raise Declined(f"no SIMD kernel for {task.dtype}")
+        raise no_kernel_for(task.dtype)
     if max(prod(max(axis.input, axis.output) for axis in geometry.axes), geometry.taps) >= INT32_LIMIT:
-        raise Declined("one channel has 2^31 elements or more")
+        raise Declined("one channel has 2^31 elements or more: filter it in parts")
     described, correlate = describe(task), entry("dnnl_ops_filter")
     expected = geometry.weight_shape, geometry.weight_strides, task.dtype
 
@@ -45,13 +45,13 @@ def prepare(task: Task[FilterGeometry]) -> Kernel:
         assert weight is not None
         # What comes back from a hook on saved tensors, or was given new data since, may be laid out anew.
         if task.backward and (weight.shape, weight.stride(), weight.dtype) != expected:
-            raise Declined("the weight's layout has changed since the forward pass")
+            raise Declined("the weight's layout changed since the forward pass: keep its strides")
         if bias is not None and not bias.is_contiguous():
             bias = bias.detach().contiguous()
         weights = _Weights(weight.data_ptr(), None if bias is None else bias.data_ptr())
         if error := correlate(described, source.data_ptr(), target.data_ptr(), weights, threads()):
-            raise (
-                Declined("the weight or the bias is not finite") if error == _NOT_FINITE else out_of_memory()
-            )
+            if error == _NOT_FINITE:
+                raise Declined("the weight or the bias is not finite: check how it was made")
+            raise out_of_memory()
 
     return Kernel(run, strided=True)
