@@ -10,7 +10,9 @@ import dnnl_ops.library  # noqa: F401  (registers the ops)
 from dnnl_ops.passes.nodes import arguments, aten, is_elementwise
 from dnnl_ops.passes.rewrite import Add, replace
 
-_MOST_CELLS = 9
+# Fusing costs a load for each element of the window. In benchmarks/thin_pools.py it beats our kernel on every
+# shape up to this length, and takes twice its time on large tensors at 45.
+LONGEST_WINDOW = 31
 _RANKS: dict[Any, int] = {torch.ops.dnnl_ops.max_pool2d.default: 2, torch.ops.dnnl_ops.max_pool3d.default: 3}
 
 
@@ -22,14 +24,14 @@ def inline_thin_pools(graph: Graph) -> None:
 
 
 def _thin_axis(node: Node) -> tuple[int, int] | None:
-    """The dimension and the length of a dense window that slides cell by cell, with no padding."""
+    """The dimension and the length of a dense window that slides element by element, with no padding."""
     rank = _RANKS[node.target]
     kernel, stride, padding, dilation = (_per_axis(given, rank) for given in arguments(node)[1:5])
     if stride != [1] * rank or padding != [0] * rank or dilation != [1] * rank:
         return None
-    match [(dim, cells) for dim, cells in enumerate(kernel, -rank) if cells != 1]:
-        case [(dim, int(cells))] if cells <= _MOST_CELLS:
-            return dim, cells
+    match [(dim, length) for dim, length in enumerate(kernel, -rank) if length != 1]:
+        case [(dim, int(length))] if length <= LONGEST_WINDOW:
+            return dim, length
     return None
 
 
@@ -45,6 +47,6 @@ def _feeds_only_elementwise_ops(node: Node) -> bool:
     )
 
 
-def _shifted_maxima(source: Node, dim: int, cells: int, add: Add) -> Node:
-    shifts = (add(aten.slice.Tensor, source, dim, i, i + 1 - cells or None) for i in range(cells))
+def _shifted_maxima(source: Node, dim: int, length: int, add: Add) -> Node:
+    shifts = (add(aten.slice.Tensor, source, dim, i, i + 1 - length or None) for i in range(length))
     return reduce(partial(add, aten.maximum.default), shifts)

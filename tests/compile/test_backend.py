@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dnnl_ops
+from dnnl_ops.compile.thin_pools import LONGEST_WINDOW
 from dnnl_ops.problem.ops import OPS
 from dnnl_ops.routing import plans
 
@@ -119,7 +120,7 @@ def test_adaptive_averages_and_the_passes():
 
 def test_thin_pools_are_fused_only_into_elementwise_ops():
     def function(x):
-        others = [((1, 10), 1), ((1, 3),), ((1, 3), 1, (0, 1)), ((1, 3), 1, 0, 2), (2, 1)]
+        others = [((1, LONGEST_WINDOW + 1), 1), ((1, 3),), ((1, 3), 1, (0, 1)), ((1, 3), 1, 0, 2), (2, 1)]
         kept = [F.max_pool2d(x, *arguments) for arguments in others]
         returned, rows = F.max_pool2d(x, (1, 3), 1), F.max_pool2d(x, (1, 9), 1)
         return (
@@ -129,7 +130,7 @@ def test_thin_pools_are_fused_only_into_elementwise_ops():
             *(-pooled for pooled in kept),
         )
 
-    x = torch.randn(2, 3, 8, 16)
+    x = torch.randn(2, 3, 8, LONGEST_WINDOW + 3)
     x[0, 0, 5, 9], x[1, 1] = torch.nan, -torch.inf
     with dnnl_ops.record() as report:
         actual = compiled(function)(x)
