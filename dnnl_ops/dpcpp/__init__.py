@@ -1,4 +1,4 @@
-"""The dpcpp device: host memory and the CPU, with our pooling and a caching allocator."""
+"""The dpcpp device: host memory and the CPU, with our kernels and a caching allocator."""
 
 from typing import TYPE_CHECKING
 

@@ -53,7 +53,7 @@ def _register() -> None:
 def _refuse(reason: str) -> NoReturn:
     raise RuntimeError(
         f"The dpcpp device cannot be registered: {reason}. "
-        "Use dnnl_ops.patch(), which gives CPU tensors the same pooling."
+        "Use dnnl_ops.patch(), which gives CPU tensors the same kernels."
     )
 
 
