@@ -21,8 +21,8 @@ TOOLS := PATH="$(CURDIR)/build/tools/bin:$$PATH"
 PIP := -m pip --quiet --disable-pip-version-check
 SOURCES := pyproject.toml CMakeLists.txt \
   $(shell find cmake dnnl_ops benchmarks/targets device fallback -type f -not -path "*__pycache__*")
-# A kernel's tests take the `isa` fixture, which puts the instruction set in their names.
-KERNEL_TESTS = tests/engines -k "$(or $(ISA),baseline or avx2 or avx512)"
+KERNEL_TESTS := $(filter-out %dnnl.py %onednn.py,$(wildcard tests/engines/test_*.py))
+SANITIZED := build/sanitized$(addprefix -,$(ISA))
 extras = $(addprefix $(VENV)/extra.,$(1) $(EXTRAS))
 
 # Without its bytecode, torch takes seconds longer to import in each process.
@@ -59,7 +59,8 @@ lint: $(call extras,test lint)
 sanitize: sanitized-kernels $(call extras,test) $(INSTALLED)
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 OMP_WAIT_POLICY=passive \
-	$(BIN)/pytest -q --capture=sys $(KERNEL_TESTS) --kernels build/sanitized/device/kernels $(ARGS)
+	$(BIN)/pytest -q --capture=sys $(KERNEL_TESTS) tests/inference/test_layers.py \
+	  --kernels $(SANITIZED)/dnnl_ops/_native $(ARGS)
 
 # The last two lines of flags halve the build. A null or misaligned vector faults without any sanitizer.
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all \
@@ -67,8 +68,10 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all \
   --param=asan-instrumentation-with-call-threshold=0
 
 sanitized-kernels: build/tools/ready
-	$(TOOLS) cmake -S . -B build/sanitized -G Ninja --log-level=WARNING -DCMAKE_CXX_FLAGS="$(SANITIZERS)"
-	$(TOOLS) cmake --build build/sanitized $(if $(ISA),--target kernels_$(ISA))
+	$(TOOLS) cmake -S . -B $(SANITIZED) -G Ninja --log-level=WARNING -DCMAKE_CXX_FLAGS="$(SANITIZERS)" \
+	  $(addprefix -DDNNL_OPS_ISAS=,$(ISA))
+	$(TOOLS) cmake --build $(SANITIZED)
+	$(TOOLS) cmake --install $(SANITIZED) --prefix $(SANITIZED) > /dev/null
 
 wheel: build/manylinux/ready
 	mkdir -p dist
@@ -121,8 +124,9 @@ $(INSTALLED): $(VENV)/constraints.txt build/$(WHEEL)/ready
 # Debian's Python and PyPI's torch for Arm, with a cross-built package. Needs Debian's g++-aarch64-linux-gnu,
 # qemu-user and mmdebstrap.
 ARM := build/aarch64
+pip_for_arm = $(TOOLS) python $(PIP) install --no-compile --target $(ARM)/packages --only-binary :all: \
+  --python-version 3.11 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64
 
-test-aarch64: ISA = baseline
 test-aarch64: $(ARM)/root/ready $(ARM)/packages/ready
 	rm -rf $(ARM)/ours
 	CXX=aarch64-linux-gnu-g++ $(TOOLS) python $(PIP) install . --no-deps --no-build-isolation --target $(ARM)/ours \
@@ -135,7 +139,8 @@ $(ARM)/root/ready:
 	mmdebstrap --variant=extract --arch=arm64 --include=python3,libstdc++6 bookworm $(@D)
 	touch $@
 
+# pip would choose torch's dependencies for this machine, so they are named here.
 $(ARM)/packages/ready: | build/tools/ready
-	$(TOOLS) python $(PIP) install --no-compile --target $(@D) --only-binary :all: --python-version 3.11 \
-	  --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 torch==2.9.1 numpy pytest hypothesis
+	$(pip_for_arm) --no-deps torch==2.9.1
+	$(pip_for_arm) filelock fsspec jinja2 networkx sympy typing-extensions numpy pytest hypothesis
 	touch $@

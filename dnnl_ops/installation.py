@@ -34,5 +34,5 @@ def _expose_openmp() -> None:
     if function := getattr(ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD), "GOMP_parallel", None):
         found = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the file's name
         ctypes.CDLL("libdl.so.2").dladdr(function, found)
-        runtime = os.fsdecode(found[0])
+        runtime = os.fsdecode(found[0] or runtime)
     ctypes.CDLL(runtime, os.RTLD_GLOBAL)

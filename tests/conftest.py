@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import dnnl_ops
 from dnnl_ops.engines.simd import library as simd
+from dnnl_ops.inference import native
 from dnnl_ops.routing import cache
 from dnnl_ops.versions import torch_is_old
 
@@ -20,7 +21,9 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kernels", type=Path, metavar="DIR", help="load libkernels_*.so from this directory")
+    parser.addoption(
+        "--kernels", type=Path, metavar="DIR", help="load the native libraries from this directory"
+    )
 
 
 def pytest_configure(config):
@@ -28,7 +31,7 @@ def pytest_configure(config):
         simd.instruction_sets()  # The installed baseline library answers, as the directory may lack one.
         simd._load.cache_clear()
         simd._best.cache_clear()
-        simd.native_directory = directory.resolve
+        simd.native_directory = native.native_directory = directory.resolve
 
 
 @pytest.fixture(autouse=True)
