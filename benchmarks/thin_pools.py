@@ -1,4 +1,4 @@
-"""Where the dnnl backend should stop fusing a max pool along one axis: our kernel's time over the fused form's.
+"""Where the dnnl backend should stop fusing a max pool along one axis: the speed-up from fusing, by window.
 
 python benchmarks/thin_pools.py     # above 1, fusing wins. The first run compiles for a few minutes.
 """
