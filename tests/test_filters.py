@@ -193,16 +193,17 @@ def test_a_checkpoint_may_be_recomputed_without_the_patch(image):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)
-def test_autocast(dtype, image):
+@pytest.mark.parametrize(("asked", "ran"), [("simd", "simd"), ("onednn", "stock")])
+def test_autocast(dtype, asked, ran, image):
     def run(*tensors):
         with torch.autocast("cpu", torch.bfloat16):
             return F.conv2d(*tensors, groups=3)
 
     tensors = [x.round().to(dtype) for x in (image, torch.randn(3, 1, 2, 2), torch.randn(3))]
-    with dnnl_ops.patch(), dnnl_ops.record() as report:
+    with dnnl_ops.patch(), dnnl_ops.options(engine=asked), dnnl_ops.record() as report:
         results = with_gradients(run, *tensors)
     assert_close(results, with_gradients(run, *tensors), rtol=0.01, atol=0)
-    assert engines(report) == {"simd"}
+    assert engines(report) == {ran}
 
 
 def test_ordinary_convolutions_make_no_row_and_meet_no_kernel_of_ours(level, image):

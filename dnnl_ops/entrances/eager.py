@@ -65,6 +65,8 @@ def serve(request: Request, stock: Stock) -> Any:
             plan = plan_for(op, input, operands, args, indexed, training)
         except InvalidCall as error:
             return _hand_over(op, input, str(error), stock)
+    if casts and op.autocast is Autocast.LOWER:  # Or stock would cast the tensors a second time.
+        stock = op.stock_forward, (input, operands, plan.task.geometry.args, indexed)
     if plan.tiny and _is_tiny(op, plan, input):
         return execute.leave_to_stock(plan, _TINY, stock)
     if plan.training and choose(plan).kernels:

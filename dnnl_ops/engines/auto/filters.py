@@ -12,6 +12,7 @@ from dnnl_ops.engines import Declined, Task, simd
 from dnnl_ops.problem.filters import FilterGeometry
 
 _LANES = 16
+_MOST_WEIGHTS = 2**17
 
 
 def _vectors(elements: int) -> int:
@@ -65,6 +66,8 @@ def _why_not(task: Task[FilterGeometry]) -> str:
     geometry = task.geometry
     if geometry.taps == geometry.channels == 1:
         return "PyTorch is as fast at scaling one channel: multiply the tensor instead"
+    if geometry.channels > 8 and prod(geometry.weight_shape) > _MOST_WEIGHTS:
+        return "so many weights would need much scratch memory: filter fewer channels at a time"
     if not geometry.on_onednn:  # It unfolds every window of every channel, and is many times slower.
         if task.backward and geometry.channels == 1 and _our_time(geometry, True) > 2 * _unfolded(geometry):
             return "PyTorch is as fast where so few windows fit the input: nothing to do"
