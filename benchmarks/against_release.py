@@ -54,6 +54,8 @@ def main(
             for name, worker in workers.items() if run == 0 else ():
                 kernels = worker.call(system.describe)["simd"]
                 print(f"{name}: {worker.call(steps.installation)}; kernels: {kernels}", flush=True)
+                if not kernels.startswith("works"):
+                    raise SystemExit("Without its kernels, that installation would be timed on PyTorch's.")
             for _, workload, case in zip(
                 display.progress([w.name for w in pools]), pools, speedups, strict=True
             ):

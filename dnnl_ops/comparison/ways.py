@@ -66,15 +66,15 @@ def patch(trial: Trial, original: Original, survey: Survey) -> Trial:
         return functional
     code = 'dnnl_ops.patch()\ndnnl_ops.patch(level="aten")'
     both = replace(trial, context=partial(_patched, "functional", "aten"), code=code)
-    more = _accelerated_calls(both, original) > _accelerated_calls(functional, original)
+    more = _calls_reached(both, original) > _calls_reached(functional, original)
     return both if more else functional
 
 
-def _accelerated_calls(trial: Trial, original: Original) -> int:
+def _calls_reached(trial: Trial, original: Original) -> int:
     original.restore()
     with trial.context(), dnnl_ops.record() as report:
         replace(trial, call=original.copy()).run()
-    return sum(row.calls for row in report.rows if row.engine != "stock" and row.direction == "forward")
+    return sum(row.calls for row in report.rows if row.direction == "forward")
 
 
 def optimize(trial: Trial, original: Original, survey: Survey) -> Trial:

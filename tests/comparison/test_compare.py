@@ -219,6 +219,11 @@ def test_the_aten_level_is_advised_where_it_reaches_more(spend, recent_torch):
     assert result.code == 'dnnl_ops.patch()\ndnnl_ops.patch(level="aten")'
 
 
+def test_a_call_that_the_patch_leaves_to_stock_does_not_bring_in_the_aten_level(spend):
+    result = compare(lambda x: spend(1 if patched() else 2) or F.max_pool2d(x, 2), torch.randn(1, 1, 4, 4))
+    assert result.code == "dnnl_ops.patch()"
+
+
 @pytest.mark.parametrize(("rank", "layout"), [(2, "torch.channels_last"), (3, "torch.channels_last_3d")])
 def test_channels_last_converts_weights_and_inputs_of_either_rank(spend, no_optimize, rank, layout):
     def hook(module, inputs, output):
