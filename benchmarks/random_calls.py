@@ -177,14 +177,17 @@ def _interpolate(random: Random) -> Call:
     kwargs["mode"] = mode
     if mode in (linear, "bicubic"):
         kwargs |= {"align_corners": True} if random.random() < 0.25 else {}
-        kwargs |= {"antialias": True} if rank == 2 and random.random() < 0.3 else {}
+        # To one column, stock antialiases wrongly in every dtype, so nothing would judge our answer.
+        kwargs |= {"antialias": True} if rank == 2 and random.random() < 0.3 and outputs[1] > 1 else {}
     taps = 8 if mode == "bicubic" else 2**rank if mode == linear else 2
     return _call("interpolate", x, kwargs, x.planes * math.prod(map(max, x.sizes, outputs)) * taps)
 
 
 def _grid_sample(random: Random) -> Call:
     rank = pick(random, {2: 3, 3: 1})
-    x = random_inputs.draw(random, rank, batched=True)
+    # On a large image of 16-bit floats, stock's own kernel corrupts the heap.
+    dtypes = FLOATS if rank == 3 else {name: FLOATS[name] for name in ("float32", "float64")}
+    x = random_inputs.draw(random, rank, dtypes, batched=True)
     outputs = x.sizes if random.random() < 0.6 else [log_uniform(random, 1, 2 * size) for size in x.sizes]
     batch = x.shape[0]
     if random.random() < 0.7:

@@ -9,7 +9,7 @@ from torch import Tensor
 from dnnl_ops.entrances import aten, out
 from dnnl_ops.entrances.autograd import pick
 from dnnl_ops.problem.arguments import InvalidCall
-from dnnl_ops.problem.geometry import Geometry
+from dnnl_ops.problem.geometry import Geometry, shaped_like
 from dnnl_ops.problem.op import Op
 from dnnl_ops.problem.ops import OPS
 from dnnl_ops.torch_private.eager import uncompiled
@@ -85,10 +85,13 @@ def _register_forward(op: Op, indexed: bool) -> None:
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.args = inputs[1:]
-        ctx.save_for_backward(inputs[0], *(output[1:] if indexed else ()))
+        if op.follows_gradient:
+            ctx.input_size = inputs[0].shape
+        else:
+            ctx.save_for_backward(inputs[0], *(output[1:] if indexed else ()))
 
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        input, *indices = ctx.saved_tensors
+        input, *indices = ctx.saved_tensors or (ctx.input_size,)
         if op.has_indices and not indexed:
             indices = [_call(f"{op.name}_with_indices", input.detach(), *ctx.args)[1]]
         result = _call(f"{op.name}_backward", grad, input, *ctx.args, *indices)
@@ -143,7 +146,10 @@ def _register_backward(op: Op) -> None:
         checked = _check(op, input, args, indexed)
         if grad.shape != checked.output_shape:
             raise RuntimeError(f"{name}: the gradient has shape {grad.shape}, not {checked.output_shape}")
-        return checked
+        return op.with_gradient(checked, grad.stride())
+
+    def as_input(given: Any, grad: Tensor) -> Tensor:
+        return shaped_like(given, grad) if op.follows_gradient else given
 
     def by_stock(grad: Tensor, input: Tensor, args: tuple[Any, ...], indices: Tensor | None) -> Tensor:
         checked = check(grad, input, args)
@@ -151,14 +157,15 @@ def _register_backward(op: Op) -> None:
             op.stock_backward(checked, grad, input, indices, args[: op.operands]), checked.gradient_strides
         )
 
-    def kernel(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
-        args, indices = split(rest)
+    def kernel(grad: Tensor, given: Any, *rest: Any) -> Tensor:
+        input, (args, indices) = as_input(given, grad), split(rest)
         operands, others = _split(op, args)
         return aten.backward(
             op, grad, input, others, indices, (by_stock, (grad, input, args, indices)), operands
         )
 
-    def fake(grad: Tensor, input: Tensor, *rest: Any) -> Tensor:
+    def fake(grad: Tensor, given: Any, *rest: Any) -> Tensor:
+        input = as_input(given, grad)
         return grad.new_empty_strided(input.shape, check(grad, input, split(rest)[0]).gradient_strides)
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -167,10 +174,11 @@ def _register_backward(op: Op) -> None:
 
     def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
         result = pick(outer, ctx.saved_tensors[0], op.rank) if indexed else _call(op.name, outer, *ctx.args)
-        flat = torch.zeros_like(outer) if ctx.needs_input_grad[1] else None
+        flat = torch.zeros_like(outer) if not op.follows_gradient and ctx.needs_input_grad[1] else None
         return result, flat, *[None] * (len(ctx.needs_input_grad) - 2)
 
-    _define((name, f"(Tensor grad_output, Tensor input, {arguments}) -> Tensor", kernel, fake))
+    given = "SymInt[] input_size" if op.follows_gradient else "Tensor input"
+    _define((name, f"(Tensor grad_output, {given}, {arguments}) -> Tensor", kernel, fake))
     if not op.operands:
         torch.library.register_autograd(f"dnnl_ops::{name}", backward, setup_context=save, lib=_library)
 

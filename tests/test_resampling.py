@@ -14,6 +14,7 @@ import dnnl_ops
 from dnnl_ops import functional
 from dnnl_ops.problem.ops import OPS
 
+ANTIALIAS = {"mode": "bilinear", "antialias": True}
 CALLS = {
     "upsample_nearest1d": ((2, 3, 9), {"scale_factor": 2.3}),
     "upsample_nearest2d": ((2, 5, 9, 8), {"scale_factor": (2, 1.5)}),
@@ -344,3 +345,58 @@ def test_captured_graphs_are_as_without_us(capture, level):
     expected = capture(Resize(), input)
     dnnl_ops.patch(level)
     assert capture(Resize(), input) == expected
+
+
+@pytest.mark.parametrize(
+    ("input", "kwargs", "engine"),
+    [
+        (torch.ones(1, 3, 64, 64), {"scale_factor": 2}, "simd"),
+        (channels_last(torch.ones(1, 3, 64, 64)), {"scale_factor": 0.5, "mode": "bilinear"}, "simd"),
+        (channels_last(torch.ones(1, 64, 16, 16)), {"scale_factor": 2, "mode": "bicubic"}, "simd"),
+        (torch.ones(1, 1, 4, 4).bfloat16().requires_grad_(), {"size": 2, **ANTIALIAS}, "simd"),
+        (torch.ones(1, 1, 4, 4).requires_grad_(), {"size": (2, 1), **ANTIALIAS}, "simd"),
+        (torch.ones(1, 1, 4, 4).requires_grad_(), {"size": 2, **ANTIALIAS}, "stock"),
+        (torch.ones(1, 3, 64, 64), {"size": 64, **ANTIALIAS}, "stock"),
+        (channels_last(torch.ones(1, 64, 16, 16)), {"scale_factor": 2}, "stock"),
+        (torch.ones(9, 9, 64, 2), {"scale_factor": 2}, "stock"),
+        (torch.ones(9, 9, 640), {"size": 32}, "stock"),
+        (torch.ones(1, 1, 40_000), {"scale_factor": 2}, "stock"),
+        (torch.ones(1, 3, 64, 64).byte(), {"size": 32, **ANTIALIAS}, "stock"),
+    ],
+)
+def test_auto_takes_an_interpolation_where_it_gains_or_stock_is_wrong(input, kwargs, engine):
+    with dnnl_ops.options(engine="auto"), dnnl_ops.record() as report:
+        functional.interpolate(input, **kwargs)
+    assert engines(report) == {engine}
+
+
+@pytest.mark.parametrize(
+    ("input", "side", "mode", "engine"),
+    [
+        (torch.ones(2, 3, 64, 64), 64, "bilinear", "simd"),
+        (torch.ones(2, 3, 300, 9).half(), 2, "bilinear", "simd"),
+        (torch.ones(2, 3, 64, 64), 2, "bilinear", "stock"),
+        (torch.ones(2, 3, 64, 64).mT, 64, "bilinear", "stock"),
+        (torch.ones(2, 3, 64, 64).requires_grad_(), 16, "bilinear", "stock"),
+        (torch.ones(2, 1, 64, 64), 64, "nearest", "stock"),
+    ],
+)
+def test_auto_takes_a_sampling_where_it_gains_or_stock_is_wrong(input, side, mode, engine):
+    with dnnl_ops.options(engine="auto"), dnnl_ops.record() as report:
+        functional.grid_sample(input, input.new_zeros(2, side, side, 2), mode, align_corners=False)
+    assert engines(report) == {engine}
+
+
+@pytest.mark.parametrize("name", ["upsample_nearest1d", "upsample_bilinear2d", "upsample_bicubic2d_aa"])
+@pytest.mark.parametrize("input_layout", [torch.clone, channels_last])
+def test_the_ops_for_compiled_graphs_are_well_formed(name, input_layout):
+    import dnnl_ops.library  # noqa: F401
+
+    input = input_layout(torch.randn(CALLS[name][0])).requires_grad_()
+    sizes = [2 * side for side in input.shape[2:]]
+    forward, backward = (getattr(torch.ops.dnnl_ops, name + end).default for end in ("", "_backward"))
+    grad = input_layout(forward(input, sizes)).detach().requires_grad_()
+    checks = "test_schema", "test_autograd_registration", "test_faketensor"
+    torch.library.opcheck(forward, (input, sizes, [2.0] * len(sizes)), test_utils=checks)
+    torch.library.opcheck(backward, (grad, input.shape, sizes, None, False), test_utils=checks)
+    assert torch.autograd.gradgradcheck(lambda x: forward(x, sizes), input.double(), fast_mode=True)

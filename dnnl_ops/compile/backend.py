@@ -8,7 +8,7 @@ from typing import Any
 from torch.fx import Graph, GraphModule
 
 import dnnl_ops
-from dnnl_ops.compile import layouts, lowering
+from dnnl_ops.compile import layouts, lowering, resampling
 from dnnl_ops.compile.thin_pools import inline_thin_pools
 from dnnl_ops.dpcpp.compiling import generate_for_cpu, uses_dpcpp
 from dnnl_ops.passes import run_to_fixed_point
@@ -21,8 +21,11 @@ def dnnl(
 ) -> Any:
     require_torch('the "dnnl" backend')
     layouts.keep_eager_layouts(module)
+    resampling.use_our_interpolation(module)
     settings = inductor.with_pass(inductor.settings_for(mode, options), _rewrite, _version())
-    settings = inductor.with_cacheable(settings, layouts.RULES.values(), _version())
+    settings = inductor.with_cacheable(
+        settings, [*layouts.RULES.values(), resampling.interpolate], _version()
+    )
     table = inductor.Decompositions(lowering.with_our_pooling)
     around = generate_for_cpu if uses_dpcpp(module) else None
     return inductor.compile_graph(module, inputs, settings, table, around)

@@ -11,6 +11,7 @@ from torch.fx import Graph
 import dnnl_ops.library  # noqa: F401  (registers the ops)
 from dnnl_ops.compile import filters
 from dnnl_ops.passes.nodes import known_equal
+from dnnl_ops.problem.interpolation import Interpolate
 from dnnl_ops.problem.op import Op
 from dnnl_ops.problem.ops import OPS
 from dnnl_ops.problem.pooling import AdaptiveAvgPool
@@ -30,7 +31,7 @@ def with_our_pooling(table: Table) -> Table:
     entries: Table = {}
     for op in OPS.values():
         for name, lower in ((op.aten.forward, _forward), (op.aten.backward, _backward)):
-            if name and op.schema:
+            if name and op.schema and not isinstance(op, Interpolate):
                 kernel = getattr(torch.ops.aten, name).default
                 entries[kernel] = partial(_on_host, partial(lower, op), table.get(kernel))
     for if_filter in (filters.convolution, filters.convolution_backward):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from torch import Tensor
+
 if TYPE_CHECKING:
     from dnnl_ops.problem.op import Op
 
@@ -49,6 +51,13 @@ def dense_strides(shape: Sizes, rank: int, channels_last: bool) -> Sizes:
         strides[dim] = step
         step = step * shape[dim]
     return tuple(strides)
+
+
+def shaped_like(shape: Any, tensor: Tensor) -> Tensor:
+    """Stands in for an input of which only the shape is kept."""
+    if tensor.numel() and min(shape, default=0) >= 0:
+        return tensor.as_strided(shape, (0,) * len(shape))
+    return tensor.new_empty(0)
 
 
 def same_layout(shape: Sequence[int], strides: Sequence[int], others: Sequence[int]) -> bool:

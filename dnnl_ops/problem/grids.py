@@ -22,12 +22,21 @@ _DEFAULT_HAS_CHANGED = (
     "Please specify align_corners=True if the old behavior is desired. "
     "See the documentation of grid_sample for details."
 )
+_SAMPLING_GRADIENTS = {
+    2: torch.ops.aten.grid_sampler_2d_backward.default,
+    3: torch.ops.aten.grid_sampler_3d_backward.default,
+}
 
 
 @dataclass(frozen=True)
 class GridSampleGeometry(Geometry):
     op: "GridSample"
     grid_strides: Sizes
+
+    @property
+    def span(self) -> int:
+        """How far a channel's last element is from its first."""
+        return sum((size - 1) * step for size, step in zip(self.shape[2:], self.strides[2:], strict=True))
 
 
 class GridSample(Op):
@@ -63,18 +72,13 @@ class GridSample(Op):
     def stock_gradients(
         self, geometry: Geometry, grad: Tensor, input: Any, operands: Any, wanted: Sequence[bool]
     ) -> Sequence[Tensor | None]:
-        kernel, tensors = (
-            getattr(torch.ops.aten, f"{self.aten.forward}_backward").default,
-            (grad, input, *operands),
-        )
+        kernel = _SAMPLING_GRADIENTS[self.rank]
         if input.itemsize > 2:
-            gradients = kernel(*tensors, *geometry.args, wanted)
+            first, second = kernel(grad, input, *operands, *geometry.args, wanted)
         else:  # Stock would keep coordinates and offsets in 16 bits too.
-            gradients = kernel(*(tensor.float() for tensor in tensors), *geometry.args, wanted)
-        return [
-            each.to(input.dtype) if is_wanted else None
-            for each, is_wanted in zip(gradients, wanted, strict=True)
-        ]
+            wide = kernel(grad.float(), input.float(), operands[0].float(), *geometry.args, wanted)
+            first, second = (None if each is None else each.to(input.dtype) for each in wide)
+        return first if wanted[0] else None, second if wanted[1] else None
 
     @property
     def aten(self) -> Aten:

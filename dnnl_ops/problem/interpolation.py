@@ -14,8 +14,15 @@ import torch
 from torch import Tensor
 
 from dnnl_ops.problem import pooling
-from dnnl_ops.problem.arguments import InvalidCall, integers, require
-from dnnl_ops.problem.geometry import Geometry, Sizes, suggests_channels_last
+from dnnl_ops.problem.arguments import integers, require
+from dnnl_ops.problem.geometry import (
+    Geometry,
+    Sizes,
+    dense_strides,
+    same_layout,
+    shaped_like,
+    suggests_channels_last,
+)
 from dnnl_ops.problem.op import Args, Aten, Op, Operands, Request
 from dnnl_ops.torch_private.eager import PLAIN_TYPES, unobserved
 from dnnl_ops.torch_private.shortcuts import is_tracing
@@ -35,10 +42,16 @@ class InterpolationGeometry(Geometry):
     op: "Interpolate"
     grad_strides: Sizes = ()  # of the output's gradient, going backward
 
+    @property
+    def is_dense_channels_last(self) -> bool:
+        rank = self.op.rank
+        return rank > 1 and same_layout(self.shape, self.strides, dense_strides(self.shape, rank, True))
+
 
 @dataclass(frozen=True, eq=False)
 class Interpolate(Op):
     family, function, follows_gradient = "resampling", "InterpolateFunction", True
+    schema = "SymInt[{0}] output_size, float[]? scale_factors=None, bool align_corners=False"
 
     spelling: str = "nearest"  # as F.interpolate's `mode`
     mode: Mode = Mode.NEAREST
@@ -99,13 +112,6 @@ class Interpolate(Op):
         return shaped_like(shape, grad), self.from_aten((outputs, *rest))[1], None
 
 
-def shaped_like(shape: Any, tensor: Tensor) -> Tensor:
-    """Stands in for an input of which only the shape is kept."""
-    if tensor.numel() and min(shape, default=0) >= 0:
-        return tensor.as_strided(shape, (0,) * len(shape))
-    return tensor.new_empty(0)
-
-
 def _in_full(
     inputs: Sizes, size: Any, scales: Any = None, align_corners: Any = False, recomputes: Any = False
 ) -> Args:
@@ -121,7 +127,7 @@ def _in_full(
     if size is None:
         require(scales is not None, "there is neither a size nor a scale_factor")
         size = [torch.sym_int(side * scale) for side, scale in zip(inputs, scales, strict=True)]
-    outputs = integers("size", [size] * rank if isinstance(size, Integral) else size, rank)
+    outputs = integers("size", [size] * rank if isinstance(size, Integral | torch.SymInt) else size, rank)
     require(all(side > 0 for side in outputs), "the output has an empty side")
     return outputs, None if recomputes else scales, bool(align_corners)
 
@@ -175,12 +181,18 @@ def interpolate(
     return None
 
 
-def _area(input: Tensor, rank: int, size: Any, scale_factor: Any) -> Request | None:
-    """Where the sizes cannot be read unseen, stock finds them, and then calls adaptive pooling itself."""
+def _area(input: Tensor, rank: int, size: Any, scales: Any) -> Request | None:
+    """For anything but plain numbers, stock finds the sizes, and then calls adaptive pooling itself."""
     if type(input) not in PLAIN_TYPES or rank not in _AREAS or is_tracing():
         return None
-    try:
-        with unobserved():
-            return _AREAS[rank], input, (), _in_full(input.shape[2:], size, scale_factor)[:1], False
-    except InvalidCall:
+    given = scales if size is None else size
+    given = given if type(given) in (tuple, list) else (given,) * rank
+    types = {*map(type, given)}
+    if len(given) != rank or not types <= ({int, float} if size is None else {int}):
         return None
+    if size is None:
+        if not 0 < sum(map(abs, given)) < 2**31:
+            return None
+        with unobserved():
+            given = [int(side * scale) for side, scale in zip(input.shape[2:], given, strict=True)]
+    return _AREAS[rank], input, (), (given,), False

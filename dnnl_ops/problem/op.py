@@ -51,7 +51,8 @@ class Op(ABC):
     operands: ClassVar[int] = 0  # how many tensors follow the input. They open the schema
     has_indices: ClassVar[bool] = False  # whether it picks elements, and its backward needs to know which
     takes_quantized: ClassVar[bool] = False  # whether its result is elements of the input, at the same scale
-    follows_gradient: ClassVar[bool] = False  # whether its backward depends on the gradient's strides
+    # Whether its backward takes the layout from the gradient, and only the shape from the input.
+    follows_gradient: ClassVar[bool] = False
 
     rank: int
     autocast: Autocast = Autocast.NOTHING

@@ -39,6 +39,11 @@ def memory_format_of(tensor: torch.Tensor) -> torch.memory_format:
     return suggest_memory_format(tensor)
 
 
+def stands_for_a_plain_tensor(example: Any) -> bool:
+    """Whether a value in Dynamo's graph is neither a subclass nor wrapped by torch.func."""
+    return type(example) is torch._subclasses.FakeTensor
+
+
 def with_cacheable(settings: dict[str, Any], functions: Iterable[Any], version: str) -> dict[str, Any]:
     """The settings, with leave to cache graphs that call these functions, and not only torch's."""
     from torch._inductor import config

@@ -1,5 +1,6 @@
 """The resampling kernels against stock, with each instruction set forced in turn."""
 
+import platform
 import random
 
 import pytest
@@ -75,6 +76,18 @@ def test_each_interpolation_kernel_over_many_tiles_and_threads(kernel, on_baseli
             results.append((output, *torch.autograd.grad(output, input, output)))
     assert all(map(torch.equal, *results))
     check_interpolation(random.Random(0), input, kwargs)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="how PyTorch was compiled decides the last bit")
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [False, True])
+def test_the_weights_are_stocks_to_the_bit(mode, antialias):
+    """Taps that meet at a border are added up, so the first and last elements are left out."""
+    units = torch.eye(64).view(64, 1, 1, 64)[2:-2]
+    for width, aligned in ((45, True), (131, False), (20, False)):
+        call = units, (1, width), None, mode, aligned, None, antialias
+        with dnnl_ops.options(engine="simd"):
+            assert_same(functional.interpolate(*call), F.interpolate(*call))
 
 
 def test_antialiasing_to_one_column_weighs_each_row_in_its_own_way():

@@ -10,7 +10,7 @@ struct Terms {
   const A* from;
   const int32_t* index;
   const A* weight;
-  i64 count, step, origin;
+  i64 count, step, origin, from_ahead, to_ahead;
 
   const A* run(i64 k) const { return from + (index[k] - origin) * step; }
 };
@@ -26,6 +26,10 @@ void add_few(Terms<A> terms, A* to, i64 length) {
     V sum = weights[0] * load<V>(runs[0] + i);
     unrolled<K - 1>([&](int k) { sum = multiply_add(weights[k + 1], load<V>(runs[k + 1] + i), sum); });
     store(to + i, sum);
+    prefetch_ahead(to + i, terms.to_ahead);
+    if (terms.from_ahead)
+#pragma GCC unroll 4
+      for (int k = 0; k < K; ++k) prefetch_ahead(runs[k] + i, terms.from_ahead);
   };
   const i64 last = length - kLanes<A>;
 #pragma GCC unroll 2
@@ -40,6 +44,9 @@ void add_many(Terms<A> terms, A* to, const i64 (&places)[U]) {
     for (i64 k = begin; k < end; ++k) {
       const A* const run = terms.run(k);
       const V weight = broadcast<V>(terms.weight[k]);
+      if (U > 2 && terms.from_ahead && 2 * k + 1 >= terms.count)  // The target before has read the others.
+#pragma GCC unroll 4
+        for (const i64 place : places) prefetch_ahead(run + place, terms.from_ahead);
       unrolled<U>([&](int u) { sums[u] = multiply_add(weight, load<V>(run + places[u]), sums[u]); });
     }
   };
@@ -53,7 +60,8 @@ void add_many(Terms<A> terms, A* to, const i64 (&places)[U]) {
       unrolled<U>([&](int u) { totals[u] += sums[u]; });
     }
   }
-  unrolled<U>([&](int u) { store(to + places[u], totals[u]); });
+  unrolled<U>(
+      [&](int u) { store(to + places[u], totals[u]), prefetch_ahead(to + places[u], terms.to_ahead); });
 }
 
 template <class A, class F>
@@ -64,7 +72,9 @@ KERNEL void each_target(const Taps& taps, const A* weights, const Pass pass, F a
     A* to = static_cast<A*>(pass.to) + r * pass.to_pitch;
     for (i64 o = pass.targets.begin; o < pass.targets.end; ++o, to += pass.to_step) {
       const i64 k = start[o];
-      add(Terms<A>{from, index + k, weights + k, start[o + 1] - k, pass.from_step, pass.origin}, to);
+      add(Terms<A>{from, index + k, weights + k, start[o + 1] - k, pass.from_step, pass.origin,
+                   pass.from_ahead, pass.to_ahead},
+          to);
     }
   }
 }
@@ -104,6 +114,20 @@ TapTable::TapTable(Taps given, bool wide) : taps(std::move(given)), wide(wide) {
 void add_runs(const TapTable& table, const Pass& pass) {
   if (table.wide) return add_runs(table.taps, table.taps.weight.data(), pass);
   add_runs(table.taps, table.narrow.data(), pass);
+}
+
+void Band::run(const TapTable& table, Pass pass) const {
+  const i64 bytes = table.wide ? 8 : 4;
+  const i64 at_once =
+      round_up(std::max<i64>(8, 1024 / std::max<i64>({pass.from_pitch, pass.to_pitch, 1})), 4);
+  while (pass.count) {
+    Pass some = pass;
+    some.count = pass.count < 2 * at_once ? pass.count : at_once;
+    if (!fill(pass, some.count)) add_runs(table, some);
+    pass.from = static_cast<const char*>(pass.from) + some.count * pass.from_pitch * bytes;
+    pass.to = static_cast<char*>(pass.to) + some.count * pass.to_pitch * bytes;
+    pass.count -= some.count;
+  }
 }
 
 }  // namespace resampling

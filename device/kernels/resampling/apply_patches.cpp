@@ -6,7 +6,8 @@ namespace resampling {
 namespace {
 
 bool goes_by_pixel(const DnnlOpsGridSample& problem) {
-  return problem.strides[1] == 1 && problem.sizes[1] > 1;
+  const bool has_neighbour = problem.sizes[4] > 1 && problem.strides[4] > 1;
+  return problem.strides[1] == 1 && problem.sizes[1] >= (has_neighbour ? 2 : 4);
 }
 
 template <class T>
@@ -21,16 +22,15 @@ class Patches {
         source_(static_cast<const T*>(block.source)),
         target_(static_cast<T*>(block.target)),
         places_(block.places),
+        ahead_(block.ahead * sizeof(T)),
         channels_(problem.sizes[1]),
         source_pitch_(problem.strides[1]),
         target_pitch_(places_of(problem)),
         taps_(taps_on_an_axis(problem.mode)),
         in_volume_(problem.rank == 3),
         at_border_(at_border) {
-    for (int axis = 0; axis < 3; ++axis) {
+    for (int axis = 0; axis < 3; ++axis)
       steps_[axis] = problem.sizes[4 - axis] > 1 ? problem.strides[4 - axis] : 0;
-      last_corner_ += (problem.sizes[4 - axis] - taps_) * steps_[axis];
-    }
   }
 
   KERNEL bool nearest() const {
@@ -62,10 +62,10 @@ class Patches {
 
   KERNEL bool by_pixel() const {
     constexpr i64 kLine = 64 / sizeof(T);
-    if (channels_ < kRun && reaches_last_pixel()) return false;
     for (i64 line = 0; line < channels_; line += kLine) {
       V flaws{};
       for (i64 i = 0; i < places_; i += L) {
+        fetch_ahead(source_ + line, patches_[i / L], ahead_);
         for (i64 next = line; next < std::min(line + kLine, channels_); next += kRun) {
           const i64 first = std::max<i64>(std::min(next, channels_ - kRun), 0);
           V sums[kRun] = {};
@@ -85,13 +85,16 @@ class Patches {
  private:
   template <class F>
   bool each_channel(F sample) const {
-    const i64 places = places_;
+    const i64 places = places_, ahead = ahead_, back = taps_ > 1 ? steps_[2] : 0;
     for (i64 c = 0; c < channels_; ++c) {
       const T* const source = source_ + c * source_pitch_;
       T* const target = target_ + c * target_pitch_;
       const Patch<A>* patch = patches_;
       V flaws{};
       for (i64 i = 0; i < places; i += L) {
+        fetch_ahead(source + back, *patch, ahead);
+        if (back) fetch_ahead(source, *patch, ahead);
+        prefetch_ahead(target + i, 2048);
         const V sum = sample(source, *patch++);
         flaws = multiply_add(sum, V{}, flaws);
         store_elements(target + i, sum, places - i);
@@ -99,6 +102,13 @@ class Patches {
       if (at_border_ && any(flaws != 0)) return false;
     }
     return true;
+  }
+
+  // The hardware cannot foresee a path that crosses the rows.
+  static void fetch_ahead(const T* channel, const Patch<A>& patch, i64 bytes) {
+    const auto* const corners = lanes_in_memory(patch.corner);
+#pragma GCC unroll 4
+    for (int lane = 0; lane < L; lane += 4) prefetch_ahead(channel + corners[lane], bytes);
   }
 
   template <int Run>
@@ -114,13 +124,17 @@ class Patches {
 
   template <int Run>
   void add_pixels(const T* source, const Patch<A>& patch, V (&sums)[Run]) const {
+    // Runs that are longer than a pixel reach towards each other, and so stay inside the input.
+    const i64 excess = std::max<i64>(Run - channels_, 0);
     for (int z = 0; z <= in_volume_; ++z) {
       for (int y = 0; y < taps_; ++y) {
         const V row_weight = in_volume_ ? patch.weights[1][y] * patch.weights[2][z] : patch.weights[1][y];
         for (int x = 0; x < taps_; x += 2) {
           const T* const left = source + z * steps_[2] + y * steps_[1] + x * steps_[0];
           V elements[2][Run];
-          gather_runs<Run, 2, T>({left, left + steps_[0]}, lanes_in_memory(patch.corner), elements);
+          gather_runs<Run, 2, T>({left, left + steps_[0] - excess}, lanes_in_memory(patch.corner), elements);
+          for (i64 i = 0; i < excess; ++i)
+            unrolled<Run - 1>([&](int k) { elements[1][k] = elements[1][k + 1]; });
           unrolled<Run>([&](int k) {
             const V pair =
                 multiply_add(elements[1][k], patch.weights[0][x + 1], elements[0][k] * patch.weights[0][x]);
@@ -131,20 +145,13 @@ class Patches {
     }
   }
 
-  // A run that is longer than the pixel would leave the input there.
-  bool reaches_last_pixel() const {
-    Vec<Int<A>> found{};
-    for (i64 i = 0; i * L < places_; ++i) found |= patches_[i].corner >= Int<A>(last_corner_ - 2);
-    return any(found);
-  }
-
   const Patch<A>* const patches_;
   const T* const source_;
   T* const target_;
-  const i64 places_, channels_, source_pitch_, target_pitch_;
+  const i64 places_, ahead_, channels_, source_pitch_, target_pitch_;
   const int taps_;
   const bool in_volume_, at_border_;
-  i64 steps_[3], last_corner_ = 0;
+  i64 steps_[3];
 };
 
 }  // namespace

@@ -6,7 +6,12 @@ namespace resampling {
 namespace {
 
 template <class T>
-KERNEL void read_rows(const Box box, const int32_t* const* lists, Real<T>* to) {
+KERNEL void read_rows(Box box, const int32_t* const* lists, Real<T>* to) {
+  for (int d = kHeight; d >= 0 && !lists[kWidth] && !lists[d];
+       --d) {  // Joins the rows that continue each other.
+    if (box.size[d] > 1 && box.stride[d] != box.size[kWidth] * box.stride[kWidth]) break;
+    box.size[kWidth] *= std::exchange(box.size[d], 1);
+  }
   const auto offset = [&](int d, i64 i) { return (lists[d] ? lists[d][i] : i) * box.stride[d]; };
   const i64 width = box.size[kWidth], channels = box.size[kChannel], step = box.stride[kWidth];
   const int32_t* const columns = lists[kWidth];

@@ -11,13 +11,6 @@ template <class A, int Bytes, class F>
 inline Vec<A> load_pieces(F address) {
   if constexpr (Bytes == 16) {
     return load_groups<A>(address);
-#if defined(X86_AVX512)
-  } else if constexpr (Bytes == 8) {  // A masked broadcast leaves the shuffle port free.
-    __m512d v = _mm512_set1_pd(load<double>(address(0)));
-    unrolled<7>(
-        [&](int p) { v = _mm512_mask_mov_pd(v, 2 << p, _mm512_set1_pd(load<double>(address(p + 1)))); });
-    return Vec<A>(v);
-#endif
   } else {
     using Piece = std::conditional_t<Bytes == 8, double, float>;
     return Vec<A>(
@@ -65,7 +58,7 @@ inline void gather_runs(const T* const (&starts)[Starts], const Int<Real<T>>* of
 template <class I>
 inline const LaneOf<I>* lanes_in_memory(const I& vector) {
   auto lanes = reinterpret_cast<const LaneOf<I>*>(&vector);
-  asm("" : "+r"(lanes) : "m"(vector));
+  asm volatile("" : "+r"(lanes) : "m"(vector));
   return lanes;
 }
 

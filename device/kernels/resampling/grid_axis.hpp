@@ -33,10 +33,9 @@ class GridAxis {
   // The bicubic mode pads each tap by itself. Returns the place before any padding.
   V cubic_taps(V coordinate, V* indices, V* weights) const {
     const V place = in_image(coordinate), whole = rounded<true>(place), t = place - whole, a = V{} - A(0.75);
-    const auto near = [this](V x, V y, V z) { return multiply_add_as_stock(fused_, x, y, z); };
-    const auto far = [](V x, V y, V z) { return x * y + z; };
-    weights[0] = cubic_far(t + 1, a, far), weights[1] = cubic_near(t, a, near);
-    weights[2] = cubic_near(1 - t, a, near), weights[3] = cubic_far(2 - t, a, far);
+    const auto fma = [this](V x, V y, V z) { return multiply_add_as_stock(fused_, x, y, z); };
+    weights[0] = cubic_far(t + 1, a, kRoundTwice, kRoundTwice), weights[1] = cubic_near(t, a, fma, fma);
+    weights[2] = cubic_near(1 - t, a, fma, fma), weights[3] = cubic_far(2 - t, a, kRoundTwice, kRoundTwice);
     for (int k = 0; k < 4; ++k) indices[k] = padded_in_image(whole + A(k - 1));
     return place;
   }

@@ -83,12 +83,17 @@ inline V broadcast(A value) {
 // Stores the first `count` lanes, which are fewer than all.
 template <class A, class V>
 inline void store_some(A* to, V v, i64 count) {
-  A lanes[kSize<V>];
-  store(lanes, v);
-  const A* from = lanes;
-#pragma GCC unroll 8
-  for (int n = kSize<V> / 2; n; n /= 2)
-    if (count & n) std::memcpy(to, from, n * sizeof(A)), to += n, from += n;
+#if defined(X86_AVX512)
+  const unsigned mask = (1 << count) - 1;
+  if constexpr (sizeof(A) == 8) return _mm512_mask_storeu_pd(to, mask, __m512d(v));
+  if constexpr (sizeof(A) == 4) return _mm512_mask_storeu_ps(to, mask, __m512(v));
+  if constexpr (sizeof(A) == 2) return _mm256_mask_storeu_epi16(to, mask, __m256i(v));
+#endif
+  const char* from = reinterpret_cast<const char*>(&v);
+  unrolled<std::bit_width(unsigned(kSize<V>)) - 1>([&](int k) {
+    const int n = kSize<V> / 2 >> k;
+    if (count & n) std::memcpy(to, from, n * sizeof(A)), to += n, from += n * sizeof(A);
+  });
 }
 
 // Copies `count` elements into a dense run in the type of the sums.

@@ -1,6 +1,8 @@
 // The kernels that apply the taps of one axis. They compute in float32, or in float64 if `wide`.
 #pragma once
 
+#include <memory>
+
 #include "taps.hpp"
 
 namespace resampling {
@@ -14,6 +16,8 @@ struct Pass {
   i64 origin;    // and `from` at this source.
   i64 from_step, to_step, length;
   i64 count, from_pitch, to_pitch;
+  i64 from_ahead = 0,
+      to_ahead = 0;  // in bytes: what to prefetch, where it is a tensor and not scratch memory
 };
 
 // The taps with their weights in the type of the sums.
@@ -29,39 +33,46 @@ struct TapTable {
 // Adds whole runs: rows for the height, slices for the depth, and pixels for a channels_last width.
 void add_runs(const TapTable& table, const Pass& pass);
 
-// The taps for a pass along adjacent elements, laid out for a vector of targets at a time. All its targets
-// read windows of one size, so a window may hold elements that are no tap, with zero weights.
+// The taps for a pass along adjacent elements, laid out for a vector of targets at a time. Steps and length
+// are 1, and a pass's targets start at a multiple of the lanes.
 class Band {
  public:
-  Band() = default;
-  explicit Band(const TapTable& table);
-
-  // The windows of a vector's targets start within one vector of sources, so that shuffles can pick them.
-  // Such a pass reads, but ignores, up to a vector beyond its last source.
-  bool permutes() const { return permutes_; }
-  // Rows shorter than 16 bytes that cannot be permuted have no band.
-  bool exists() const { return !blocks_.empty(); }
-  Span window(i64 target) const { return {first_[target], first_[target] + blocks_[target / lanes_].size}; }
-  // Steps and length are 1, and the targets start at a multiple of the lanes.
-  void run(const TapTable& table, const Pass& pass) const;
+  virtual ~Band() = default;
+  // The sources that must be there for this target.
+  virtual Span window(i64 target) const = 0;
+  // How far beyond its last source it may read. It ignores what is there.
+  virtual i64 overread_bytes() const = 0;
+  void run(const TapTable& table, Pass pass) const;
 
  private:
-  struct Block {
-    i64 size, base, weights;  // of each window; the least `first_`; where its weights begin
-  };
-  template <class A>
-  struct Kernels;
+  // Fills the first `rows` of the pass. False if a sum was not finite, and may differ from that of the taps.
+  virtual bool fill(const Pass& pass, i64 rows) const = 0;
+};
 
-  void place_windows(const Taps& taps, i64 least_size);
-  template <class A>
-  void lay_out_weights(const Taps& taps, std::vector<A>& weights);
+// Picks the taps out of registers. Null if they lie too far apart for that.
+std::unique_ptr<Band> shuffled_band(const TapTable& table);
+// A short dot product for each target. Null if the row is shorter than 16 bytes.
+std::unique_ptr<Band> dotted_band(const TapTable& table);
 
-  i64 lanes_ = 1;
-  bool permutes_ = false;
-  std::vector<int32_t> first_;  // padded to whole vectors
-  std::vector<Block> blocks_;
-  std::vector<float> narrow_;
-  std::vector<double> wide_;
+// The vectors of a pass's targets. A partial one goes first, so that it can spill into what is written later.
+template <i64 Lanes>
+class Blocks {
+ public:
+  explicit Blocks(const Pass& pass)
+      : rows_(pass.count), whole_(pass.targets.size() / Lanes), rest_(pass.targets.size() % Lanes) {
+    if (rest_ && pass.to_pitch == pass.targets.size())
+      spilling_ = rows_ - ceil_div(Lanes - rest_, pass.to_pitch);
+  }
+
+  // Calls fill(block, lanes, whole_rows). In the rows from `whole_rows` on, only that many lanes may be
+  // stored.
+  void each(auto fill) const {
+    for (i64 turn = rest_ ? -1 : 0; turn < whole_; ++turn)
+      fill(turn < 0 ? whole_ : turn, rest_, turn < 0 ? spilling_ : rows_);
+  }
+
+ private:
+  i64 rows_, whole_, rest_, spilling_ = 0;
 };
 
 }  // namespace resampling

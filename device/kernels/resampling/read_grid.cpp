@@ -19,7 +19,10 @@ void read_interleaved(const T* from, Real<T>* to, i64 pitch, i64 count) {
   constexpr int L = kLanes<A>;
   each_vector<L>({0, count}, [=](i64 i) {
     Vec<A> read[Rank];
-    unrolled<Rank>([&](int k) { read[k] = Cells<T, A>::load(from + i * Rank + k * L); });
+    unrolled<Rank>([&](int k) {
+      prefetch_ahead(from + i * Rank + k * L, 6144);
+      read[k] = Cells<T, A>::load(from + i * Rank + k * L);
+    });
     const auto sort = [&]<int Axis>(std::integral_constant<int, Axis>) {
       Vec<A> sorted = shuffle<Every<L, Rank, Axis, false>>(read[0], read[1]);
       if constexpr (Rank == 3) sorted = shuffle<Every<L, Rank, Axis, true>>(sorted, read[2]);

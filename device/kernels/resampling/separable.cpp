@@ -6,8 +6,9 @@
 namespace resampling {
 namespace {
 
-constexpr i64 kTileBytes = 48 * 1024;  // of the largest block between two passes
+constexpr i64 kTileBytes = 80 * 1024;  // of the largest block between two passes
 constexpr i64 kTaskElements = 64 * 1024;
+constexpr i64 kMostJoinedTaps = 48 * 1024;
 
 // A dimension, with no pass if its taps are the identity.
 struct Axis {
@@ -24,23 +25,26 @@ class Separable final : public Interpolation {
       : tensors_(problem), dtype_(problem.dtype), real_bytes_(dtype_ == DNNL_OPS_F64 ? 8 : 4) {
     Taps taps[] = {taps_of(problem, 0), taps_of(problem, 1), taps_of(problem, 2)};
     order_passes(taps);
-    choose_reading(taps);
+    choose_reading(taps, join_short_pixels(taps[2]));
     for (int d = kDepth; d <= kWidth; ++d)
       axes_[d].table = TapTable(std::move(taps[d - kDepth]), real_bytes_ == 8);
-    if (axes_[kWidth].has_pass && tensors_.source.size[kChannel] == 1) band_ = Band(axes_[kWidth].table);
+    if (axes_[kWidth].has_pass && tensors_.source.size[kChannel] == 1) {
+      band_ = shuffled_band(axes_[kWidth].table);
+      if (!band_) band_ = dotted_band(axes_[kWidth].table);
+    }
     choose_tiles();
   }
 
   Kernel kernel() const override {
     if (!axes_[kWidth].has_pass) return Kernel::kNoWidthPass;
-    if (!band_.exists()) return Kernel::kWidthPixels;
-    return band_.permutes() ? Kernel::kWidthShuffled : Kernel::kWidthDotted;
+    if (!band_) return Kernel::kWidthPixels;
+    return band_->overread_bytes() ? Kernel::kWidthShuffled : Kernel::kWidthDotted;
   }
 
   void run(const void* source, void* target, int threads) const override {
     const i64 work = tensors_.repeats * (tensors_.source.elements() + tensors_.target.elements());
     parallel(threads, tensors_.repeats * tiles_, work, [&](Span share) {
-      const i64 block_bytes = round_up(block_elements_ * real_bytes_ + VECTOR_BYTES, 64);
+      const i64 block_bytes = round_up(block_elements_ * real_bytes_ + 2 * VECTOR_BYTES, 64);
       const Scratch<char> scratch(2 * block_bytes);
       for (i64 tile = share.begin; tile < share.end; ++tile)
         run_tile(tile, static_cast<const char*>(source), static_cast<char*>(target), scratch.data(),
@@ -62,15 +66,26 @@ class Separable final : public Interpolation {
       if (!shrinks(d)) add(d);
   }
 
+  // Pixels of a few channels would leave most lanes idle, so their rows are taken as rows of elements.
+  bool join_short_pixels(Taps& width) {
+    const i64 channels = tensors_.source.size[kChannel];
+    if (channels == 1 || channels >= 8 || width.index.size() * channels > kMostJoinedTaps) return false;
+    if (tensors_.source.stride[kChannel] != 1 || tensors_.source.stride[kWidth] != channels) return false;
+    width = interleaved(width, channels);
+    for (Box* box : {&tensors_.source, &tensors_.target})
+      box->size[kWidth] *= channels, box->size[kChannel] = box->stride[kWidth] = 1;
+    return true;
+  }
+
   // The first pass reads the source in place if it can, and if most of what it would read is needed.
-  void choose_reading(Taps* taps) {
+  void choose_reading(Taps* taps, bool joined) {
     const Box& source = tensors_.source;
     const i64 pixel = source.size[kChannel], pixel_bytes = pixel * bytes_of(dtype_);
     copies_ = !passes_ || bytes_of(dtype_) == 2 || source.stride[kChannel] != 1;
     copies_ |= pixel < 8 && source.stride[kWidth] != pixel;
     const bool gathers_anyway = pixel_bytes >= 32 || source.stride[kWidth] != pixel;
-    bool sparse[3];
-    for (int d = kDepth; d <= kWidth; ++d) {
+    bool sparse[3] = {};
+    for (int d = kDepth; d <= kWidth - joined; ++d) {
       const Taps& axis = taps[d - kDepth];
       const i64 used = (axes_[d].used = used_sources(axis)).size();
       sparse[d - kDepth] =
@@ -106,8 +121,7 @@ class Separable final : public Interpolation {
       const Taps& taps = axes_[d].table.taps;
       for (i64 o = 0; o < whole[d]; ++o) halo[d] = std::max(halo[d], taps.reach(o).size() - 1);
     }
-    const i64 lanes = VECTOR_BYTES / real_bytes_,
-              least[] = {1, 1, 1, band_.exists() ? 4 * lanes : 1, 4 * lanes};
+    const i64 lanes = VECTOR_BYTES / real_bytes_, least[] = {1, 1, 1, band_ ? 4 * lanes : 1, 4 * lanes};
     while (true) {
       for (int d = 0; d < kDims; ++d) {
         const i64 all = axes_[d].has_pass ? axes_[d].table.taps.sources : whole[d];
@@ -146,13 +160,13 @@ class Separable final : public Interpolation {
     const Taps& taps = axes_[d].table.taps;
     Span all{taps.sources, 0};
     for (i64 o = targets.begin; o < targets.end; ++o) {
-      const Span one = d == kWidth && band_.exists() ? band_.window(o) : taps.reach(o);
+      const Span one = d == kWidth && band_ ? band_->window(o) : taps.reach(o);
       if (one.size()) all = {std::min(all.begin, one.begin), std::max(all.end, one.end)};
     }
     return all.size() > 0 ? all : Span{0, 1};
   }
 
-  bool overreads() const { return order_[0] == kWidth && band_.permutes(); }
+  bool overreads() const { return order_[0] == kWidth && band_ && band_->overread_bytes(); }
 
   void run_tile(i64 tile, const char* source, char* target, char* spare, char* other) const {
     const i64 bytes = bytes_of(dtype_), repeat = tile / tiles_;
@@ -175,7 +189,7 @@ class Separable final : public Interpolation {
       else
         lists[d] = axis.used.data() + sources[d].begin;
     }
-    if (copies_ || (overreads() && last - from.data < from.extent() * bytes + VECTOR_BYTES)) {
+    if (copies_ || (overreads() && last - from.data < from.extent() * bytes + band_->overread_bytes())) {
       // With no pass, a tile is cut only across its outer dimensions, so it is dense in the target.
       char* const copy = passes_ || bytes == 2 ? spare : to.data;
       read_box(dtype_, from, lists, copy);
@@ -187,7 +201,7 @@ class Separable final : public Interpolation {
       Box next = from;
       next.size[d] = to.size[d];
       next = i == passes_ - 1 && bytes != 2 ? to : next.densely_at(spare);
-      run_pass(d, from, next, targets[d], sources[d].begin);
+      run_pass(d, from, next, targets[d], sources[d].begin, !i && !copies_, i == passes_ - 1 && bytes != 2);
       from = next;
       std::swap(spare, other);
     }
@@ -195,8 +209,13 @@ class Separable final : public Interpolation {
   }
 
   // Merges what dimensions it can into the pass's runs and its count, and loops over the others.
-  void run_pass(int axis, Box from, const Box& to, Span targets, i64 origin) const {
+  void run_pass(int axis, Box from, const Box& to, Span targets, i64 origin, bool reads_source,
+                bool writes_target) const {
     Pass pass{nullptr, nullptr, targets, origin, from.stride[axis], to.stride[axis], 1, 1, 0, 0};
+    // Whole steps ahead, the source is likelier to be a row that is needed.
+    if (reads_source)
+      pass.from_ahead = round_up(kPrefetchBytes, std::max<i64>(pass.from_step * real_bytes_, 1));
+    if (writes_target) pass.to_ahead = kPrefetchBytes / 2;
     i64* const left = from.size;
     const auto continues = [&](int d, i64 from_stride, i64 to_stride) {
       return left[d] == 1 || (from.stride[d] == from_stride && to.stride[d] == to_stride);
@@ -216,8 +235,8 @@ class Separable final : public Interpolation {
                    (p * box.stride[kPlane] + z * box.stride[kDepth] + y * box.stride[kHeight]) * real_bytes_;
           };
           pass.from = address(from), pass.to = address(to);
-          if (axis == kWidth && band_.exists())
-            band_.run(axes_[axis].table, pass);
+          if (axis == kWidth && band_)
+            band_->run(axes_[axis].table, pass);
           else
             add_runs(axes_[axis].table, pass);
         }
@@ -228,7 +247,7 @@ class Separable final : public Interpolation {
   Tensors tensors_;
   i64 dtype_, real_bytes_;
   Axis axes_[kDims];
-  Band band_;
+  std::unique_ptr<Band> band_;
   int order_[3] = {}, passes_ = 0;
   bool copies_ = false;  // whether each tile's sources are first copied into scratch memory
   i64 tiles_ = 1, block_elements_ = 0;

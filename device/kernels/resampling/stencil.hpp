@@ -51,6 +51,7 @@ struct Block {
   const void* source;
   void* target;
   i64 places;
+  i64 ahead;  // how far from its own a place's taps will be a few rows later, if the grid is smooth
 };
 
 bool takes_patches(const DnnlOpsGridSample& problem);

@@ -66,14 +66,15 @@ class AxisRule {
     const auto [whole, t] = whole_and_fraction(coordinate(o));
     const A a = -0.75, rest = 1 - t;
     const auto fma = multiply_add();
-    const A weights[] = {cubic_far(t + 1, a, fma), cubic_near(t, a, fma), cubic_near(rest, a, fma),
-                         cubic_far(rest + 1, a, fma)};
+    const A weights[] = {cubic_far(t + 1, a, fma, kRoundTwice), cubic_near(t, a, fma, kRoundTwice),
+                         cubic_near(rest, a, fma, kRoundTwice), cubic_far(rest + 1, a, fma, kRoundTwice)};
     for (int k = 0; k < 4; ++k) taps.add(std::clamp<i64>(whole + k - 1, 0, last_), weights[k]);
   }
 
   A filter(A x) const {
     if (problem_.mode == DNNL_OPS_LINEAR) return x < 1 ? 1 - x : 0;
-    return x < 1 ? cubic_near(x, A(-0.5), multiply_add()) : x < 2 ? cubic_far(x, A(-0.5), multiply_add()) : 0;
+    const auto fma = multiply_add();
+    return x < 1 ? cubic_near(x, A(-0.5), fma, fma) : x < 2 ? cubic_far(x, A(-0.5), fma, fma) : 0;
   }
 
   void antialiased(Taps& taps, i64 o) const {
@@ -151,6 +152,18 @@ Taps taps_of(const DnnlOpsInterpolation& problem, int axis) {
   Taps taps = (problem.dtype == DNNL_OPS_F64 ? forward_taps<double> : forward_taps<float>)(problem, axis);
   if (problem.backward) taps = transposed(taps);
   return taps;
+}
+
+Taps interleaved(const Taps& taps, i64 channels) {
+  Taps result{taps.sources * channels};
+  for (i64 o = 0; o < taps.targets(); ++o) {
+    for (i64 c = 0; c < channels; ++c) {
+      for (i64 k = taps.start[o]; k < taps.start[o + 1]; ++k)
+        result.add(taps.index[k] * channels + c, taps.weight[k]);
+      result.end_target();
+    }
+  }
+  return result;
 }
 
 std::vector<int32_t> used_sources(const Taps& taps) {

@@ -26,6 +26,9 @@ struct Taps {
 // For depth, height or width (0, 1 or 2), in the problem's direction.
 Taps taps_of(const DnnlOpsInterpolation& problem, int axis);
 
+// The same taps for each of some channels, which take turns along the axis.
+Taps interleaved(const Taps& taps, i64 channels);
+
 // The sources that some tap reads, in order.
 std::vector<int32_t> used_sources(const Taps& taps);
 // Makes the taps count only those.

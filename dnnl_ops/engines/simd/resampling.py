@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dnnl_ops.engines import Declined, Kernel, Task, threads
 from dnnl_ops.engines.simd.library import DTYPES, entry, library, no_kernel_for, out_of_memory
-from dnnl_ops.problem.geometry import Geometry, Sizes, dense_strides, same_layout
+from dnnl_ops.problem.geometry import Geometry, Sizes
 from dnnl_ops.problem.grids import GridSampleGeometry
 from dnnl_ops.problem.interpolation import InterpolationGeometry, Mode
 
@@ -78,20 +78,13 @@ def describe_interpolation(task: Task[InterpolationGeometry]) -> bytes:
 
 def _stock_goes_by_pixel(geometry: InterpolationGeometry) -> bool:
     """PyTorch has two kernels for the nearest modes, which now and then pick different elements."""
-    rank, shape = geometry.op.rank, geometry.shape
-    if rank == 2 and sum(geometry.output_shape[2:]) <= 128:
-        return True
-    return (
-        rank > 1 and shape[1] > 3 and same_layout(shape, geometry.strides, dense_strides(shape, rank, True))
-    )
+    is_small = geometry.op.rank == 2 and sum(geometry.output_shape[2:]) <= 128
+    return is_small or (geometry.channels > 3 and geometry.is_dense_channels_last)
 
 
 def _grid_sample(task: Task[GridSampleGeometry]) -> Kernel:
     geometry, rank = task.geometry, task.geometry.op.rank
-    if (
-        sum((size - 1) * step for size, step in zip(geometry.shape[2:], geometry.strides[2:], strict=True))
-        >= 2**29
-    ):
+    if geometry.span >= 2**29:
         raise Declined("one channel spans 2^29 elements or more")
     batch_step, *place_steps, coordinate_step = geometry.grid_strides
     fields = [
