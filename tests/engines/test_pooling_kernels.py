@@ -34,7 +34,12 @@ CASES = [
     ("nhwc_small", "nhwc_small", Call("avg_pool2d", (3, 2, 1, True, False)), (2, 70, 10, 12), NHWC),
     ("window3x3", "gather_rows", Call("max_pool2d", (3, 2, 1)), (2, 3, 21, 71), NCHW),
     ("window3x3", "window3x3", Call("avg_pool2d", (3, 1, 1)), (2, 3, 21, 71), NCHW),
-    ("width_stride1", "width_stride1", Call("avg_pool2d", (11, 1, 5)), (1, 2, 40, 71), NCHW),
+    ("window3x3", "scatter", Call("max_pool3d", (3, 2), {"ceil_mode": True}), (1, 2, 6, 10, 140), NCHW),
+    ("window3x3", "width_upsample", Call("avg_pool2d", (3, 2, 1)), (2, 3, 21, 141), NCHW),
+    ("sliding", "sliding", Call("avg_pool2d", (11, 1, 5)), (1, 2, 40, 71), NCHW),
+    ("sliding", "scatter_runs", Call("max_pool2d", (31, 1, 15)), (1, 1, 35, 600), NCHW),
+    ("sliding", "width_stride1", Call("avg_pool1d", (25, 1, 12, False, False)), (2, 9, 150), NCHW),
+    ("width_stride1", "width_stride1", Call("avg_pool2d", (35, 1, 5)), (1, 2, 40, 71), NCHW),
     ("width_stride2", "width_upsample", Call("avg_pool2d", (5, 2, 2)), (1, 2, 20, 141), NCHW),
     ("width_windows", "scatter", Call("max_pool2d", (7, 5)), (1, 2, 20, 241), NCHW),
     ("width_dilated", "scatter", Call("max_pool1d", (3, 3, 1, 2)), (1, 2, 241), NCHW),
@@ -50,6 +55,7 @@ SPECIAL = {
     "window3x3",
     "gather_rows",
     "scatter_runs",
+    "sliding",
     "width_few_channels",
 }
 

@@ -16,6 +16,7 @@ constexpr const char* kKernelNames[] = {"copy",
                                         "nhwc_small",
                                         "nhwc_large",
                                         "planes_in_lanes",
+                                        "sliding",
                                         "scalar",
                                         "window3x3",
                                         "width_stride1",
@@ -50,6 +51,8 @@ void run_kernel(const Call& call, Kernel kernel) {
       return run_nhwc_large(call);
     case Kernel::kPlanesInLanes:
       return run_planes_in_lanes(call);
+    case Kernel::kSliding:
+      return run_sliding(call);
     case Kernel::kScalar:
       return run_scalar(call, false);
     case Kernel::kWindow3x3:

@@ -92,6 +92,8 @@ Kernel choose_kernel(const Call& call) {
   if (suits_long_windows(call)) return Kernel::kLongWindows;
   if (suits_nhwc_small(call)) return Kernel::kNhwcSmall;
   if (suits_nhwc_large(call)) return Kernel::kNhwcLarge;
+  if (takes_sliding(call) && call.width.targets() >= (suits_planes_in_lanes(call) ? 36 : 16))
+    return Kernel::kSliding;
   if (suits_planes_in_lanes(call)) return Kernel::kPlanesInLanes;
   const Kernel tiled = choose_tiled_kernel(call);
   if (Tiling(call, tiled).fits) return tiled;

@@ -72,9 +72,8 @@ inline typename Op::Item combine_lanes(const typename Op::Item* items) {
   } else {
     const auto a = combine_lanes<Op, Groups / 2>(items),
                b = combine_lanes<Op, Groups / 2>(items + Groups / 2 * kSpan);
-    return Op::combine(
-        each_part([](auto x, auto y) { return shuffle<Unzip<kAll, kAll, kSpan, 0>>(x, y); }, a, b),
-        each_part([](auto x, auto y) { return shuffle<Unzip<kAll, kAll, kSpan, 1>>(x, y); }, a, b));
+    return Op::combine(shuffle_items<Unzip<kAll, kAll, kSpan, 0>>(a, b),
+                       shuffle_items<Unzip<kAll, kAll, kSpan, 1>>(a, b));
   }
 }
 

@@ -16,6 +16,7 @@ enum class Kernel {
   kNhwcSmall,
   kNhwcLarge,
   kPlanesInLanes,
+  kSliding,
   kScalar,
   // Tiled by separable.cpp: window3x3.cpp, then those of width_kernels.cpp.
   kWindow3x3,
@@ -51,6 +52,8 @@ void run_nhwc_small(const Call& call);
 void run_nhwc_large(const Call& call);
 bool takes_planes_in_lanes(const Call& call);
 void run_planes_in_lanes(const Call& call);
+bool takes_sliding(const Call& call);
+void run_sliding(const Call& call);
 bool takes_window3x3(const Call& call);
 void run_separable(const Call& call, Kernel kernel);
 void run_broadcast(const Call& call);

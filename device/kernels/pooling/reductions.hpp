@@ -145,6 +145,27 @@ inline typename Op::Item reduce_taps(i64 count, F f) {
   }
 }
 
+// Lane i of the result is lane lanes[i] of a and b laid end to end.
+template <class V, class I>
+inline V permute_two(V a, V b, I lanes) {
+#ifdef __clang__
+  return lanes < kSize<V> ? permute(a, lanes) : permute(b, lanes);
+#else
+  return __builtin_shuffle(a, b, lanes);
+#endif
+}
+
+template <class Pattern, class Item>
+inline Item shuffle_items(Item a, Item b) {
+  return each_part([](auto x, auto y) { return shuffle<Pattern>(x, y); }, a, b);
+}
+
+// The last `By` lanes of one vector, then the first ones of the next.
+template <int Lanes, int By>
+struct Delayed {
+  constexpr int operator()(int i) const { return Lanes - By + i; }
+};
+
 // The even (or odd) lanes of a and b, in the order that in_order<2> expects.
 template <int Odd, class Item>
 inline Item unzip_items(Item a, Item b) {

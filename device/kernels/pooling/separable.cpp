@@ -37,6 +37,10 @@ class Separable {
   void run(Span tiles) {
     const i64 rows = tiling_.rows.count, lines = tiling_.slices.count * rows, bands = tiling_.columns.count;
     const i64 most = bands == 1 ? lines : kLinesOfOneBand;
+    const i64 last = tiles.end - 1;  // With one band, the tiles' outputs follow one another.
+    if (bands == 1)
+      end_row_ =
+          (tiling_.slices[last / rows].end - 1) * call_.height.targets() + tiling_.rows[last % rows].end;
     for (i64 tile = tiles.begin; tile < tiles.end;) {
       const i64 first = tile / (most * bands) * most, count = std::min(most, lines - first);
       const i64 band = (tile - first * bands) / count, line = first + (tile - first * bands) % count;
@@ -184,10 +188,10 @@ class Separable {
     const i64 rows = target_rows_.size(), channels = call_.channels;
     Output output = whole_output_;
     output.pitch = call_.width.targets() * channels;
-    output.skip((slices.begin * call_.height.targets() + target_rows_.begin) * output.pitch +
-                width_pass_.targets.begin * channels);
+    const i64 first_row = slices.begin * call_.height.targets() + target_rows_.begin;
+    output.skip(first_row * output.pitch + width_pass_.targets.begin * channels);
     output.rows = slices.size() * rows, output.width = width_pass_.targets.size() * channels;
-    output.room = output.width == output.pitch ? output.rows * output.pitch : 0;
+    output.room = output.width == output.pitch ? (end_row_ - first_row) * output.pitch : 0;
     if (!call_.has_divisors()) return output;
     const bool known = !tiling_.has_depth && std::exchange(divisors_known_, true);
     for (i64 slice = 0; !known && slice < tiling_.slices.size; ++slice) {
@@ -212,6 +216,7 @@ class Separable {
   const LaneScratch lanes_, row_divisors_;
   std::vector<WindowStep> steps_;
   Span target_rows_{};
+  i64 end_row_ = 0;  // of the output, where this thread's share ends
   bool inner_rows_ = false, divisors_known_ = false;
 };
 

@@ -20,7 +20,7 @@ TileRows TileSource::in_place(i64 plane, i64 offset, i64 slices, i64 slice_step,
   const i64 start = call_.plane_start(plane) + offset + corner(rows.begin);
   const i64 end = start + (slices - 1) * slice_step + (rows.size() - 1) * call_.strides.row + row_lanes();
   const bool reads_lead = tiling_.kernel == Kernel::kWindow3x3 && !tiling_.has_depth;
-  if (!tiling_.in_place || (reads_lead && start < width_pass_.lead) || end + reach > call_.source_extent)
+  if (!tiling_.in_place || (reads_lead && start < call_.lanes()) || end + reach > call_.source_extent)
     return {};
   return {reader_.in_place(start), call_.strides.row, slice_step};
 }

@@ -1,5 +1,4 @@
-// A strip is one vector of output columns. Going down it, each input row is reduced along the width once and
-// kept in a register while windows need it. The long loop runs over rows, so narrow planes cost no more.
+// One kernel goes down strips of columns. Another goes along the rows, if those are long and the stride is 2.
 #include "window3x3.hpp"
 
 #include "kernels.hpp"
@@ -8,6 +7,8 @@ namespace pooling {
 
 namespace {
 
+// A strip is one vector of output columns. Going down it, each input row is reduced along the width once and
+// kept in a register while windows need it. The long loop runs over rows, so narrow planes cost no more.
 // With Edge, some taps lie outside their row, or the row is narrower than a vector.
 template <int S, bool Edge, bool HasIndices, class Op>
 KERNEL void strip(const Window3x3Job& what, const Output& output, const i64 column) {
@@ -67,9 +68,55 @@ void strips(const Window3x3Job& job, const Output& output) {
               left = column * S - job.padding;
     const bool inside =
         left >= 0 && left + (Op::kWidth - 1) * S + 3 <= job.width && output.width >= Op::kWidth;
-    (inside && !HasIndices ? strip<S, HasIndices, HasIndices, Op>
-                           : strip<S, true, HasIndices, Op>)(job, output, column);
+    constexpr bool kAlwaysEdge = HasIndices || S == 2;
+    (inside ? strip<S, kAlwaysEdge, HasIndices, Op> : strip<S, true, HasIndices, Op>)(job, output, column);
   }
+}
+
+// A stride of 2 reads four elements for each that it writes, so it keeps to memory's order. Three rows are
+// combined first. A window is then a pair of columns, and the second of the pair before.
+template <bool HasIndices, class Op>
+KERNEL void halve_rows(const Window3x3Job& what, const Output& output) {
+  using Lane = typename Op::Lane;
+  using Item = typename Op::Item;
+  using Index = Int<Lane>;
+  constexpr int kWidth = Op::kWidth;
+  const Window3x3Job job = what;
+  const i64 first = 1 - job.padding, last_row = job.real_rows.size() - 1, width = output.width;
+  const auto pairs = iota<Lane>() * Index(2) + Index(first);
+  i64 slice = 0, count = 0;
+  Writer<Op>(output).write([&](i64, auto put) {
+    // A row of padding is read as the nearest real one, which changes no maximum and which a sum leaves out.
+    const i64 top = job.top - job.real_rows.begin + 2 * count;
+    const Lane* rows[3];
+    Vec<Index> tags[3], is_real[3];
+    unrolled<3>([&](int t) {
+      const i64 row = t ? std::min(top + t, last_row) : std::max<i64>(top, 0);
+      rows[t] = job.source.as<Lane>() + slice * job.slice_step + row * job.row_step;
+      tags[t] = splat(Index((job.real_rows.begin + row) * job.width)),
+      is_real[t] = splat(Index(-(row == top + t)));
+    });
+    if (++count == job.rows) count = 0, ++slice;
+    const auto down = [&](i64 column) {
+      return reduce<Op, 3>([&](int t) {
+        const Lane* const at = rows[t] + column;
+        if constexpr (Op::kSums) return Op::lift(bit_cast<Vec<Lane>>(load<Vec<Index>>(at) & is_real[t]));
+        return Op::mark(HasIndices ? Op::load(at, job.twin) : Op::lift(load<Vec<Lane>>(at)), tags[t]);
+      });
+    };
+    Item before = first ? down(first - kWidth) : Op::identity();
+    for (i64 i = 0; i < width; i += kWidth) {
+      unrolled<4>([&](int j) { prefetch_ahead(rows[1 + j / 2] + 2 * i + j % 2 * kWidth); });
+      const Item low = down(first + 2 * i), high = down(first + 2 * i + kWidth);
+      const auto columns = pairs + Index(2 * i), next = columns + Index(1);
+      const Item even = masked<Op>(columns < Index(job.width),
+                                   Op::mark(shuffle_items<Unzip<kWidth, kWidth, 1, 0>>(low, high), columns));
+      const Item odd = masked<Op>(next < Index(job.width),
+                                  Op::mark(shuffle_items<Unzip<kWidth, kWidth, 1, 1>>(low, high), next));
+      put(i, Op::combine(shuffle_items<Delayed<kWidth, 1>>(before, odd), even, odd));
+      before = odd;
+    }
+  });
 }
 
 }  // namespace
@@ -87,9 +134,9 @@ void pool_window3x3(const Call& call, const Window3x3Job& job, const Output& out
   with_reduction(call, [&]<class Op>(Op) {
     if constexpr (kTuned<Op>) {
       constexpr bool kIndices = Op::kFindsIndices;
-      if (call.width.stride() == 1)
-        return (job.twin ? strips<1, kIndices, Op> : strips<1, false, Op>)(job, output);
-      (job.twin ? strips<2, kIndices, Op> : strips<2, false, Op>)(job, output);
+      if (call.width.stride() == 1) return (job.twin ? strips<1, kIndices, Op> : strips<1, false, Op>)(job, output);
+      if (output.width <= 2 * Op::kWidth) return (job.twin ? strips<2, kIndices, Op> : strips<2, false, Op>)(job, output);
+      (job.twin ? halve_rows<kIndices, Op> : halve_rows<false, Op>)(job, output);
     }
   });
 }

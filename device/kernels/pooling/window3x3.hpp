@@ -5,7 +5,8 @@
 
 namespace pooling {
 
-// The tile's rows are whole rows, and may be read this many lanes before their start and after their end.
+// The tile's rows are whole rows. They may be read a vector before their start, and this many lanes after
+// their end.
 constexpr i64 kWindow3x3Reach = 2 * VECTOR_BYTES;
 
 struct Window3x3Job {
