@@ -111,7 +111,7 @@ def check(call, input, engine="simd", backward=None, grad=None, aten=False, hole
     """
     backward = input.is_floating_point() if backward is None else backward
     input = input.detach().requires_grad_(backward)
-    exact = input.detach().cpu().double().contiguous()
+    exact = input.detach().cpu().double().clone(memory_format=torch.contiguous_format)
     patch = dnnl_ops.patch(level="aten") if aten and input.is_cpu else nullcontext()
     with patch, dnnl_ops.options(engine=engine, strict=True), dnnl_ops.record() as report:
         output, indices = parts((call.stock if aten else call.ours)(input))

@@ -134,8 +134,10 @@ void pool_window3x3(const Call& call, const Window3x3Job& job, const Output& out
   with_reduction(call, [&]<class Op>(Op) {
     if constexpr (kTuned<Op>) {
       constexpr bool kIndices = Op::kFindsIndices;
-      if (call.width.stride() == 1) return (job.twin ? strips<1, kIndices, Op> : strips<1, false, Op>)(job, output);
-      if (output.width <= 2 * Op::kWidth) return (job.twin ? strips<2, kIndices, Op> : strips<2, false, Op>)(job, output);
+      if (call.width.stride() == 1)
+        return (job.twin ? strips<1, kIndices, Op> : strips<1, false, Op>)(job, output);
+      if (output.width <= 2 * Op::kWidth)
+        return (job.twin ? strips<2, kIndices, Op> : strips<2, false, Op>)(job, output);
       (job.twin ? halve_rows<kIndices, Op> : halve_rows<false, Op>)(job, output);
     }
   });
