@@ -76,6 +76,12 @@ def bench(
     models: Annotated[
         bool, typer.Option("--models", help="Time whole models instead of single calls.")
     ] = False,
+    batches: Annotated[
+        list[int] | None,
+        typer.Option(
+            "--batch", min=1, metavar="N", help="A batch size for --models, instead of 1. Repeatable."
+        ),
+    ] = None,
     targets: Annotated[
         bool, typer.Option("--targets", help="Measure the speed targets that the other runs do not show.")
     ] = False,
@@ -101,6 +107,7 @@ def bench(
         workloads=workloads,
         peers=peers,
         models=models,
+        batches=list(dict.fromkeys(batches or [])),
         targets=targets,
         contestants=contestants or [],
     )

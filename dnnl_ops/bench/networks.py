@@ -1,6 +1,7 @@
 """The whole workloads of `--models`. Weights are random and seeded, so nothing is downloaded."""
 
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -19,9 +20,10 @@ class Network:
     title: str
     package: str
     make: Callable[[], tuple[torch.nn.Module, Tensors]]
+    batch: int = 1
 
     def __str__(self) -> str:
-        return self.name
+        return self.name if self.batch == 1 else f"{self.name}, batch {self.batch}"
 
     @property
     def installed(self) -> bool:
@@ -31,6 +33,9 @@ class Network:
         """The module in eval mode and its tensors, the same on every call."""
         torch.manual_seed(0)
         module, tensors = self.make()
+        if self.batch > 1:  # Each sample is the first, shifted along its last axis.
+            samples = [tensors.input.roll(shift, -1) for shift in range(self.batch)]
+            tensors = tensors._replace(input=torch.cat(samples))
         return module.eval(), tensors
 
 
@@ -44,6 +49,13 @@ def _classifier(name: str, shape: tuple[int, ...], **options: Any) -> tuple[torc
     return module, Tensors(input)
 
 
+def _unet() -> tuple[torch.nn.Module, Tensors]:
+    from monai.networks.nets import BasicUNet
+
+    with redirect_stdout(None):  # It prints its features.
+        return BasicUNet(spatial_dims=2), Tensors(torch.randn(1, 1, 256, 256))
+
+
 class _ClDice(torch.nn.Module):
     target: torch.Tensor
 
@@ -55,7 +67,7 @@ class _ClDice(torch.nn.Module):
         self.register_buffer("target", target)
 
     def forward(self, prediction: torch.Tensor) -> torch.Tensor:
-        return self.loss(prediction, self.target)
+        return self.loss(prediction, self.target.expand_as(prediction))
 
 
 def _cldice() -> tuple[torch.nn.Module, Tensors]:
@@ -88,6 +100,17 @@ NETWORKS = [
         "torchvision",
         partial(_classifier, "googlenet", IMAGE, aux_logits=False, init_weights=False),
     ),
+    *(
+        Network(name, title, "torchvision", partial(_classifier, name, IMAGE))
+        for name, title in (
+            ("resnet50", "ResNet-50"),
+            ("densenet121", "DenseNet-121"),
+            ("mobilenet_v3_small", "MobileNetV3-small"),
+            ("shufflenet_v2_x1_0", "ShuffleNetV2"),
+            ("efficientnet_b0", "EfficientNet-B0"),
+        )
+    ),
+    Network("basic_unet", "MONAI BasicUNet", "monai", _unet),
     Network("s3d", "S3D", "torchvision", partial(_classifier, "s3d", (1, 3, 16, 224, 224))),
     Network("cldice", "MONAI soft clDice loss", "monai", _cldice),
     Network("nms2d", "kornia nms2d", "kornia", _nms),

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -137,6 +137,7 @@ def _plan_models(settings: Settings) -> Plan:
         if not chosen:
             raise BenchError(f"no model can run: {advice}")
         print(f"Leaving out some models: {advice}", file=sys.stderr)
+    chosen = [replace(network, batch=batch) for batch in settings.batches or [1] for network in chosen]
     lineup = settings.chosen(models.lineup(settings.engines, settings.device))
 
     def carry_out() -> Findings:

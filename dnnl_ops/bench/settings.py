@@ -23,11 +23,14 @@ class Settings:
     workloads: Path | None = None
     peers: bool = False
     models: bool = False
+    batches: list[int] = field(default_factory=list)
     targets: bool = False
     contestants: list[str] = field(default_factory=list)
 
     def refuse_conflicts(self) -> None:
         """Name an option that the chosen mode would ignore."""
+        if self.batches and not self.models:
+            raise BenchError("--batch needs --models")
         given = {
             "--layout": self.layout != "both",
             "--dtype": self.dtype != "float32",

@@ -67,6 +67,19 @@ def test_the_backend_and_inductor_get_the_same_settings(small_networks, measured
     assert "googlenet: dnnl-frozen over inductor-frozen" in [goal["name"] for goal in results["targets"]]
 
 
+def test_optimize_meets_the_runtimes_at_each_batch_size(small_networks, measured, bench):
+    pytest.importorskip("onnxruntime"), pytest.importorskip("openvino")
+    chosen = [f"--contestant={name}" for name in ("channels_last", "optimize", "onnxruntime", "openvino")]
+    results, _ = measured("--models", "--filter", "googlenet", "--batch", "1", "--batch", "3", *chosen)
+    assert [case["shape"][0] for case in results["cases"]] == [1, 3]
+    seconds = {name: result["seconds"] for name, result in results["cases"][1]["results"].items()}
+    goals = {goal["name"]: goal["measured"] for goal in results["targets"]}
+    expected = min(seconds["onnxruntime"], seconds["openvino"]) / seconds["optimize"]
+    assert goals["googlenet, batch 3: optimize over the better runtime"] == pytest.approx(expected, rel=0.01)
+    assert len(goals) == 4
+    assert "--batch needs --models" in bench("--batch", "2").stderr
+
+
 def test_names_the_missing_package(small_networks, bench):
     small_networks[1] = replace(small_networks[1], package="no_such_package")
     result = bench("--models", "--contestant", "patched")
@@ -82,4 +95,4 @@ def test_the_real_networks_pool(network):
     module, tensors = network.build()
     with tensors.grad_mode(), dnnl_ops.patch(), dnnl_ops.record() as report:
         tensors.step(module)()
-    assert any("max_pool" in row.op and row.engine != "stock" for row in report.rows)
+    assert any("pool" in row.op and row.engine != "stock" for row in report.rows)
