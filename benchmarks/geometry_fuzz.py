@@ -48,7 +48,7 @@ class Cases(nn.ModuleList):
 def draw_layer(rng: random.Random) -> tuple[nn.Module, list[int]]:
     rank, kind = (
         rng.choice([1, 2, 2, 2, 3]),
-        rng.choice(["dense"] * 3 + ["3x3", "point", "depthwise", "groups"]),
+        rng.choice(["dense"] * 3 + ["3x3", "point", "stem", "depthwise", "groups"]),
     )
 
     def each(*choices: int) -> list[int]:
@@ -65,6 +65,8 @@ def draw_layer(rng: random.Random) -> tuple[nn.Module, list[int]]:
             each(1)[-2:],
             each(13, 16, 22, 35)[-2:],
         )
+    elif kind == "stem":
+        inputs, sides[-1], dilation[-1] = rng.choice([1, 3, 4]), rng.choice([49, 100]), 1
     elif kind == "point":
         inputs, kernel, stride, padding = rng.choice([5, 64, 600, 1100]), each(1), each(1, 1, 1, 2), each(0)
     elif kind == "depthwise":

@@ -6,6 +6,7 @@ namespace {
 
 // A block of windows stays in the second-level cache while the panels pass by.
 constexpr i64 kBlockDepth = 512, kBlockElements = 40 * 1024, kMostBlockRows = 96;
+constexpr i64 kCachedWeights = 128 * 1024;
 
 // Whether the sums are the first and the last of those that make up the output.
 struct Pass {
@@ -95,6 +96,30 @@ KERNEL void normalise(const PlanConvolution& p, const float* source, Span pixels
   }
 }
 
+// Hands out the memory that the next block will touch, a piece for each tile of this one to fetch.
+class Lookahead {
+ public:
+  void add(const float* begin, i64 elements) {
+    if (begin) regions_[count_++] = {intptr_t(begin), intptr_t(begin) + elements * i64(sizeof(float))};
+  }
+  void spread_over(i64 steps) {
+    i64 bytes = 0;
+    for (int i = 0; i < count_; ++i) bytes += regions_[i].size();
+    step_ = std::min<i64>(bytes / steps + 4, 64);
+  }
+  void direct(Product& product) {
+    if (at_ == count_) return;
+    product.ahead = reinterpret_cast<const void*>(regions_[at_].begin), product.ahead_step = step_;
+    regions_[at_].begin += step_ * product.depth;
+    at_ += regions_[at_].size() <= 0;
+  }
+
+ private:
+  Span regions_[3];
+  int count_ = 0, at_ = 0;
+  i64 step_ = 0;
+};
+
 class Convolution {
  public:
   Convolution(const PlanConvolution& p, const float* source, const Epilogue& epilogue)
@@ -113,19 +138,77 @@ class Convolution {
     const Grid grid(threads, pixels, panels, p_.groups > 1 ? 0 : 0.6, 8);
     const i64 work = (pixels + 4) * panels * (depth_ + 16) * 2;
     parallel(threads, grid.down * grid.across, work, [&](Span tasks) {
-      for (i64 task = tasks.begin; task < tasks.end; ++task)
-        run(share(pixels, grid.down, task / grid.across), share(panels, grid.across, task % grid.across));
+      for (i64 task = tasks.begin; task < tasks.end; ++task) {
+        const Span band = share(pixels, grid.down, task / grid.across),
+                   own = share(panels, grid.across, task % grid.across);
+        slides() ? slide(band, own) : run(band, own);
+      }
     });
   }
 
  private:
+  // With few channels, as in a network's first layer, gathering windows would take as long as their products.
+  bool slides() const {
+    return p_.groups == 1 && p_.inputs <= 8 && p_.source_pitch == p_.inputs && p_.width.kernel > 1 &&
+           p_.width.dilation == 1 && is_pointwise(p_.depth) && p_.width.output >= 4 * kTileRows;
+  }
+
+  // Reads windows where they lie, and gathers only those of the tiles that meet padding.
+  void slide(Span pixels, Span panels) const {
+    const PlanAxis height = p_.height, width = p_.width;
+    const i64 line = width.input * p_.inputs, pitch = round_up(depth_, kWidth);
+    float* windows = workspace(kTileRows * pitch);
+    for (i64 pixel = pixels.begin; pixel < pixels.end;) {
+      const Pixel at(pixel, 1, height.output, width.output);
+      const i64 first = pixel, end = std::min(pixel + width.output - at.x, pixels.end);
+      const i64 top = at.y * height.stride - height.padding;
+      const bool is_inside = top >= 0 && top + (height.kernel - 1) * height.dilation < height.input;
+      for (i64 count; pixel < end; pixel += count) {
+        count = tile_rows(end - pixel);
+        const i64 left = (at.x + pixel - first) * width.stride - width.padding;
+        Product product{windows, pitch, nullptr, depth_, windows, 0};
+        if (is_inside && left >= 0 && left + (count - 1) * width.stride + width.kernel <= width.input) {
+          product.rows = source_ + (at.image * height.input + top) * line + left * p_.inputs;
+          product.pitch = width.stride * p_.inputs, product.depth = width.kernel * p_.inputs;
+          product.runs = height.kernel, product.run_step = height.dilation * line;
+        } else {
+          gather(p_, source_, {pixel, pixel + count}, {0, depth_}, windows, pitch);
+        }
+        for (i64 panel = panels.begin; panel < panels.end; ++panel) {
+          const i64 channels = std::min(kPanel, p_.outputs - panel * kPanel);
+          product.panel = p_.weights + panel * kPanel * depth_;
+          tile_function<Tile>(count, (channels + kWidth - 1) / kWidth)(
+              product, epilogue_, {pixel, count, panel * kPanel, channels}, {true, true});
+        }
+      }
+      epilogue_.late(
+          {first, end - first, channel(panels.begin), channel(panels.end) - channel(panels.begin)});
+    }
+  }
+
+  // Weights that stay in the cache need no fetching after the first block. The next block's pixels do.
+  Lookahead look_ahead(Span block, Span panels) const {
+    Lookahead next;
+    if (p_.groups > 1 || panels.size() < panels_ || depth_ * p_.outputs > kCachedWeights) return next;
+    const auto add = [&](const float* data, i64 pitch, i64 channels) {
+      if (data && pitch < 2 * channels) next.add(data + block.end * pitch, block.size() * pitch);
+    };
+    if (reads_in_place_ || p_.source_scale) add(source_, p_.source_pitch, p_.inputs);
+    add(epilogue_.early_residual, p_.epilogue.residual_pitch, p_.outputs);
+    add(epilogue_.target, p_.target_pitch, p_.outputs);
+    next.spread_over(ceil_div(block.size(), kTileRows) * panels_ * depth_);
+    return next;
+  }
+
   void run(Span pixels, Span panels) const {
     const Pieces blocks(pixels.size(), std::min(kBlockElements / parts_.size, kMostBlockRows), kTileRows);
     for (i64 b = 0; b < blocks.count; ++b) {
       const Span block{pixels.begin + blocks[b].begin, pixels.begin + blocks[b].end};
+      Lookahead next = b && b + 1 < blocks.count ? look_ahead(block, panels) : Lookahead();
       for (i64 group = panels.begin / panels_; group * panels_ < panels.end; ++group) {
         const i64 first = group * panels_;
-        run(block, group, {std::max<i64>(panels.begin - first, 0), std::min(panels.end - first, panels_)});
+        run(block, group, {std::max<i64>(panels.begin - first, 0), std::min(panels.end - first, panels_)},
+            next);
       }
       epilogue_.late(
           {block.begin, block.size(), channel(panels.begin), channel(panels.end) - channel(panels.begin)});
@@ -134,7 +217,7 @@ class Convolution {
 
   i64 channel(i64 panel) const { return panel / panels_ * p_.outputs + panel % panels_ * kPanel; }
 
-  void run(Span block, i64 group, Span panels) const {
+  void run(Span block, i64 group, Span panels, Lookahead& lookahead) const {
     const float* source = source_ + group * p_.inputs;
     for (i64 k = 0; k < parts_.count; ++k) {
       const Span part = parts_[k];
@@ -162,6 +245,7 @@ class Convolution {
         for (i64 pixel = block.begin, count; pixel < block.end; pixel += count) {
           count = tile_rows(block.end - pixel);
           product.rows = rows + (pixel - block.begin) * pitch;
+          lookahead.direct(product);
           const Patch patch{pixel, count, group * p_.outputs + panel * kPanel, channels};
           tile_function<Tile>(count, (channels + kWidth - 1) / kWidth)(product, epilogue_, patch,
                                                                        {k == 0, k == parts_.count - 1});

@@ -111,6 +111,31 @@ KERNEL void transpose(const PlanElementwise& p, Sheet sheet) {
       sheet.target[row * to_row + column * to_column] = sheet.source[row * from_row + column * from_column];
 }
 
+template <int Half>
+struct Interleave {
+  constexpr int operator()(int i) const { return Half * kWidth / 2 + i / 2 + i % 2 * kWidth; }
+};
+
+// A shuffle of two groups of channels: for each pixel, two runs become one.
+bool is_shuffle(const PlanElementwise& p) {
+  return p.sizes[kColumns] == 2 && p.target[kColumns] == 1 && p.target[kRows] == 2 && p.source[kRows] == 1 &&
+         p.sizes[kRows] >= kWidth && p.sizes[kRows - 1] > 1 &&
+         std::all_of(p.sizes, p.sizes + kRows - 1, [](i64 size) { return size == 1; });
+}
+
+KERNEL void interleave(const PlanElementwise& p, const float* source, float* target, Span pixels) {
+  const i64 count = p.sizes[kRows], second = p.source[kColumns];
+  for (i64 pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+    const float* from = source + pixel * p.source[kRows - 1];
+    float* to = target + pixel * p.target[kRows - 1];
+    cover(count, [=](i64 i, i64) {
+      const Floats a = get(from + i), b = get(from + second + i);
+      store(to + 2 * i, shuffle<Interleave<0>>(a, b)),
+          store(to + 2 * i + kWidth, shuffle<Interleave<1>>(a, b));
+    });
+  }
+}
+
 }  // namespace
 
 int dnnl_ops_plan_elementwise(const void* problem, const void* source, void* target, void* extra,
@@ -124,7 +149,13 @@ int dnnl_ops_plan_elementwise(const void* problem, const void* source, void* tar
 }
 
 int dnnl_ops_plan_transpose(const void* problem, const void* source, void* target, void*, int threads) {
-  each_sheet(*static_cast<const PlanElementwise*>(problem), source, target, nullptr, threads, 4096, 64,
-             transpose);
+  const auto& p = *static_cast<const PlanElementwise*>(problem);
+  if (const i64 pixels = p.sizes[kRows - 1]; is_shuffle(p)) {
+    parallel(threads, pixels, pixels * p.sizes[kRows] * 4, [&](Span own) {
+      interleave(p, static_cast<const float*>(source), static_cast<float*>(target), own);
+    });
+  } else {
+    each_sheet(p, source, target, nullptr, threads, 4096, 64, transpose);
+  }
   return PLAN_DONE;
 }

@@ -18,22 +18,28 @@ struct Product {
   // Memory to fetch meanwhile, `ahead_step` bytes further for each step in depth.
   const void* ahead;
   i64 ahead_step;
+  // A row may lie in several runs of `depth` elements, as a window does in an image.
+  i64 runs = 1, run_step = 0;
 };
 
 template <int Rows, int Vectors>
 inline void multiply(const Product& product, Floats (&sums)[Rows][Vectors]) {
   UNROLL for (int r = 0; r < Rows; ++r) { UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Floats{}; }
   const i64 pitch = product.pitch, ahead_step = product.ahead_step;
-  const float *upper = product.rows, *lower = Rows > 3 ? upper + 3 * pitch : upper, *panel = product.panel;
+  const float* panel = product.panel;
   intptr_t ahead = reinterpret_cast<intptr_t>(product.ahead);
-  for (const float* end = upper + product.depth; upper != end; ++upper, ++lower, panel += Vectors * kWidth) {
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-    ahead += ahead_step;
-    Floats weights[Vectors];
-    UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = get(panel + v * kWidth);
-    UNROLL for (int r = 0; r < Rows; ++r) {
-      const Floats element = splat((r < 3 ? upper : lower)[r % 3 * pitch]);
-      UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += element * weights[v];
+  for (i64 run = 0; run < product.runs; ++run) {
+    const float *upper = product.rows + run * product.run_step, *lower = Rows > 3 ? upper + 3 * pitch : upper;
+    for (const float* end = upper + product.depth; upper != end;
+         ++upper, ++lower, panel += Vectors * kWidth) {
+      if constexpr (Vectors > 1 || Rows == 1) __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      ahead += ahead_step;
+      Floats weights[Vectors];
+      UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = get(panel + v * kWidth);
+      UNROLL for (int r = 0; r < Rows; ++r) {
+        const Floats element = splat((r < 3 ? upper : lower)[r % 3 * pitch]);
+        UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += element * weights[v];
+      }
     }
   }
 }

@@ -138,7 +138,7 @@ class Winograd {
             if (tile)
               product.ahead = product.rows + height * pitch_, product.ahead_step = kTileRows * sizeof(float);
             tile_function<PointTile>(height, vectors)(product, sums + point * sums_step + tile * kPanel,
-                                                 slab == 0);
+                                                      slab == 0);
           }
         }
       }

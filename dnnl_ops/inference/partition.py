@@ -1,6 +1,6 @@
 """Cuts a captured graph into segments that plans can run, and leaves the other ops between them.
 
-Nothing changes its order. A segment is a stretch of consecutive nodes that changes no tensor from outside.
+A segment is a stretch of consecutive nodes that changes no tensor from outside it.
 """
 
 import operator
@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from dnnl_ops.engines import Declined
 from dnnl_ops.inference import layers, native
 from dnnl_ops.inference.constants import ancestors, find_constants
-from dnnl_ops.inference.graphs import is_tensor, routed
+from dnnl_ops.inference.graphs import is_tensor, name_of, routed
 from dnnl_ops.inference.layers.convolution import Convolution
 from dnnl_ops.inference.layers.layer import Layer, Scalar, View
 from dnnl_ops.inference.program import Program, note
@@ -21,6 +21,8 @@ from dnnl_ops.inference.segment import Segment
 from dnnl_ops.routing.report import open_reports
 
 Stretch = dict[Node, Layer]
+# Ops that may run ahead of the stretch that they would otherwise cut in two.
+_INDEPENDENT = ("_log_api_usage_once", "_assert", "arange", "zeros", "ones", "full")
 
 
 def partition(module: GraphModule, companions: dict[int, list[Tensor]]) -> Callable[..., Any]:
@@ -64,7 +66,8 @@ class _Cutter:
                 self._make_functional(node, layer.inputs[0])
             self._stretch[node] = layer
         except Declined as why:
-            self._close()
+            if name_of(node) not in _INDEPENDENT or any(x in self._stretch for x in node.all_input_nodes):
+                self._close()
             self._copy(node)
             if node.op != "output" and any(map(is_tensor, (node, *node.all_input_nodes))):
                 self.left[node] = str(why)

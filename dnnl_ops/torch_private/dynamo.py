@@ -69,7 +69,14 @@ class Frame:
         try:
             with config.patch(settings), shapes.patch(use_duck_shape=False):  # type: ignore[attr-defined]
                 compiler = torch._dynamo.optimize(backend, nopython=True, guard_filter_fn=keep)
-                return compiler(self._function)(*args)
+                try:
+                    return compiler(self._function)(*args)
+                except torch._dynamo.exc.Unsupported as error:
+                    # Dynamo passes over most of torch's own Python, such as `torch.jit.isinstance`.
+                    if "marked as skipped" not in str(error) or not hasattr(config, "dont_skip_tracing"):
+                        raise
+                with config.patch(dont_skip_tracing=True):
+                    return compiler(self._function)(*args)
         finally:
             tests.clear()
 

@@ -56,11 +56,11 @@ def excites(self, x):
 
 
 def shuffles(self, x):
-    first, second = self.a(x).chunk(2, 1)
+    first, second = self.wide(x).chunk(2, 1)
     y = torch.cat((first, self.branch(second)), 1)
     batch, channels, height, width = y.size()
     y = y.view(batch, 2, channels // 2, height, width).transpose(1, 2).contiguous()
-    return self.b(y.view(batch, -1, height, width))
+    return self.out(y.view(batch, -1, height, width)), F.channel_shuffle(self.a(x), 4) + 1
 
 
 def grows(self, x):
@@ -74,6 +74,8 @@ def decodes(self, x):
     y = self.a(x)
     low = F.max_pool2d(y, 2)
     parts = y, self.up(low), F.interpolate(low, scale_factor=2.0), F.pixel_shuffle(low, 2)
+    y = y + F.interpolate(low, y.shape[2:], mode="bilinear")
+    parts = y, *parts[1:]
     return self.norm(torch.cat([torch.cat(parts[:2], 1), *parts[2:]], 1))
 
 
@@ -110,7 +112,7 @@ def dense_layer(inputs):
 
 PATTERNS = {
     excites: lambda: {"down": nn.Conv2d(8, 2, 1), "up": nn.Conv2d(2, 8, 1), "out": nn.Conv2d(8, 20, 1)},
-    shuffles: lambda: {"branch": nn.Conv2d(4, 4, 1)},
+    shuffles: lambda: {"wide": unit(3, 38), "branch": nn.Conv2d(19, 19, 1), "out": unit(38)},
     grows: lambda: {"layers": nn.ModuleList(map(dense_layer, (8, 13, 18)))},
     decodes: lambda: {
         "up": nn.ConvTranspose2d(8, 6, 2, 2),

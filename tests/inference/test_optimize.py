@@ -173,6 +173,11 @@ def test_effects_outside_the_model_happen_once_a_call(x, capsys):
     assert capsys.readouterr().out == "called\n" * 2
 
 
+def test_torch_s_own_python_does_not_end_a_capture(recent_torch, x):
+    model = Wired(lambda self, x: self.a(x) + 1 if torch.jit.isinstance(x, torch.Tensor) else x)
+    assert not left_out(check(model, x), x)
+
+
 def test_says_why_a_forward_was_not_captured(x, caplog):
     with caplog.at_level(logging.INFO, "dnnl_ops.optimize"):
         fast = check(Wired(lambda self, x: self.a(x) if x.sum() > 0 else self.a(-x)), x)

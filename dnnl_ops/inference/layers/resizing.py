@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from dnnl_ops.engines import Declined, Indices, Task, stock
-from dnnl_ops.engines.simd import library, pooling
+from dnnl_ops.engines.simd import library, pooling, resampling
 from dnnl_ops.inference.builder import Builder
 from dnnl_ops.inference.graphs import fixed_size, is_tensor, traced_shape
 from dnnl_ops.inference.layers.layer import Call, Layer, Parsers, rank_of, require
@@ -18,10 +18,12 @@ from dnnl_ops.inference.values import Value, innermost
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Op, Signature
 from dnnl_ops.problem.ops import FAMILIES, OPS
+from dnnl_ops.torch_private.dynamo import example
 
 # For each family, its entry point and what describes a task to it.
 _KERNELS: dict[str, tuple[str, Callable[[Task[Any]], Any]]] = {
     "pooling": (pooling.ENTRY, pooling.problem),
+    "resampling": ("dnnl_ops_interpolate", resampling.describe_interpolation),
 }
 
 
@@ -105,7 +107,15 @@ def _interpolate(
 ) -> Layer:
     rank = rank_of(input) - 2
     require(sum(map(is_tensor, call.node.all_input_nodes)) == 1)
-    require(mode in ("nearest", "nearest-exact"))
+    if mode not in ("nearest", "nearest-exact"):
+        require(mode != "area")
+        signature = FAMILIES["resampling"]["interpolate"]
+        request = signature(
+            example(input), size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+        )
+        require(request)
+        assert request is not None
+        return Resize([input], request[0], request[3])
     if scale_factor is not None:
         factors = list(scale_factor) if isinstance(scale_factor, list | tuple) else [scale_factor] * rank
     else:
@@ -122,5 +132,5 @@ PARSERS: Parsers = [
         for name, signature in FAMILIES["pooling"].items()
     ),
     (("mean", torch.mean), _mean),
-    ((stock.FUNCTIONS.get("interpolate", torch.nn.functional.interpolate),), _interpolate),
+    ((stock.FUNCTIONS["interpolate"],), _interpolate),
 ]
