@@ -52,7 +52,7 @@ def build(model: Model) -> nn.Module:
         module = model.make()
     # With batch norm's initial statistics, the signal dies out or explodes.
     module.eval()
-    norms = [part for part in module.modules() if getattr(part, "running_mean", None) is not None]
+    norms: list[Any] = [part for part in module.modules() if getattr(part, "running_mean", None) is not None]
     for norm in norms:
         norm.train().momentum = 1.0
     if norms:

@@ -6,6 +6,7 @@ import sys
 import warnings
 from functools import lru_cache, partial
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,12 +19,12 @@ PACKAGES = ("onnxruntime", "openvino")
 
 @lru_cache(1)  # Both runtimes get the same graph.
 def _export(module: nn.Module, input: Tensor) -> tuple[bytes, torch.Size]:
-    file = io.BytesIO()
+    file: Any = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The newer exporter needs onnxscript, and is no quicker to run.
         torch.onnx.export(
             module, (input,), file, input_names=["input"], output_names=["output"], dynamo=False
-        )  # type: ignore[arg-type]
+        )
         return file.getvalue(), module(input).shape
 
 

@@ -47,7 +47,9 @@ def _scalar(node: Node) -> Layer:
     name, sources = name_of(node), node.all_input_nodes
     if node.target == "size" and not obstacle(sources[0]):
         return Scalar(sources, node)
-    is_arithmetic = any(node.target is getattr(home, name, None) for home in (operator, math))
+    is_arithmetic = node.target is torch.Size or any(
+        node.target is getattr(home, name, None) for home in (operator, math)
+    )
     if (is_arithmetic or name.startswith("sym_")) and all(isinstance(example(x), _NUMBERS) for x in sources):
         return Scalar(sources, node)
     raise Declined("plans have no such step")

@@ -10,7 +10,7 @@ from dnnl_ops.engines import stock
 from dnnl_ops.inference.builder import Builder
 from dnnl_ops.inference.graphs import is_tensor
 from dnnl_ops.inference.layers.arithmetic import layout_like
-from dnnl_ops.inference.layers.layer import Call, Layer, Parsers, rank_of, require
+from dnnl_ops.inference.layers.layer import Call, Layer, Parsers, View, rank_of, require
 from dnnl_ops.inference.values import Value, innermost
 from dnnl_ops.problem.geometry import same_layout
 from dnnl_ops.torch_private.dynamo import native_pad
@@ -103,6 +103,8 @@ def _cat(call: Call, tensors: Any, dim: int = 0, axis: int | None = None) -> Lay
 def _pad(call: Call, input: Node, pad: Any, mode: str = "constant", value: float | None = None) -> Layer:
     require(isinstance(pad, list | tuple) and (value is None or type(value) in (int, float)))
     require(not any(map(is_tensor, pad)))
+    if all(type(amount) is int and not amount for amount in pad):
+        return View([input])
     return Padding([input], tuple(pad), mode, float(value or 0))
 
 
