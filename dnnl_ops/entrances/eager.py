@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, is_autocast_enabled, is_grad_enabled
 from torch.overrides import has_torch_function_unary
 
+from dnnl_ops.engines.auto.filters import is_deep_layer
 from dnnl_ops.entrances import aten, out
 from dnnl_ops.entrances.autograd import APPLY
 from dnnl_ops.problem.arguments import InvalidCall
@@ -46,6 +47,8 @@ def serve(request: Request, stock: Stock) -> Any:
     plan = None
     # Some calls are stock's whatever else holds, so first check only that their shapes are safe to read.
     readable = type(input) is Tensor and not has_torch_function_unary(input) and not is_tracing()
+    if readable and not casts and op.family == "filters" and _is_deep_layer(input, operands[0]):
+        return to_stock(*stock)
     if readable and not casts and (not operands or _PLAIN_OPERANDS.issuperset(map(type, operands))):
         training = input.requires_grad or (_any_requires_grad(operands) if operands else False)
         plan = known_plan(op, input, operands, args, indexed, training and is_grad_enabled())
@@ -72,6 +75,15 @@ def serve(request: Request, stock: Stock) -> Any:
     if plan.training and choose(plan).kernels:
         return APPLY[op](input, plan, *operands)
     return execute.forward(plan, input, operands, stock)
+
+
+def _is_deep_layer(input: Tensor, weight: Any) -> bool:
+    """Finding a plan, with the caches that oneDNN leaves cold, would cost a small network several percent."""
+    try:
+        deep = is_deep_layer(input.dtype, input.shape, input.stride(), weight.shape)
+    except RuntimeError:  # Not every tensor has plain sizes and strides.
+        return False
+    return deep and not open_reports and current().engine == "auto"
 
 
 def _is_tiny(op: Op, plan: ForwardPlan, input: Tensor) -> bool:

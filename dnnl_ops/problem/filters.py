@@ -12,7 +12,7 @@ from torch.overrides import has_torch_function_unary
 from dnnl_ops.problem.arguments import integer, per_axis, require
 from dnnl_ops.problem.geometry import Geometry, Sizes, suggests_channels_last
 from dnnl_ops.problem.op import Args, Autocast, Op, Operands, Request, Signature, Size
-from dnnl_ops.torch_private.convolution import onednn_convolves
+from dnnl_ops.torch_private.convolution import ONEDNN_DTYPES
 from dnnl_ops.torch_private.shortcuts import is_tracing
 
 
@@ -177,8 +177,10 @@ def _axes(
 
 def _stock_uses_onednn(dtype: torch.dtype, shape: Sizes, outputs: int, axes: Sequence[FilterAxis]) -> bool:
     """By the rule of stock's `use_mkldnn`, which keeps small float32 calls for its own kernels."""
-    if not onednn_convolves(dtype) or dtype is not torch.float32:
-        return onednn_convolves(dtype)
+    if dtype not in ONEDNN_DTYPES or not torch.backends.mkldnn.enabled:
+        return False
+    if dtype is not torch.float32:
+        return True
     height, width = (1, *(axis.kernel for axis in axes))[-2:]
     is_plain = height == width == 1 and all(axis.stride == axis.dilation == 1 for axis in axes)
     if is_plain and shape[0] < 16 and torch.get_num_threads() == 1:

@@ -2,17 +2,13 @@
 
 import torch
 
-
-def onednn_convolves(dtype: torch.dtype) -> bool:
-    """Whether PyTorch may give convolutions of this type to its oneDNN. Only private ops ask the CPU."""
-    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
-        return False
-    return dtype is torch.float32 or dtype in _SHORT_FLOATS
-
-
-# Asked once, since a later call could land in somebody's trace.
-_SHORT_FLOATS = {
-    dtype
-    for dtype, name in ((torch.bfloat16, "bf16"), (torch.float16, "fp16"))
-    if torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")()
-}
+# The types whose convolutions PyTorch may give to its oneDNN. Only private ops ask the CPU about the short
+# ones. They are asked once, since a later call could land in somebody's trace.
+ONEDNN_DTYPES: set[torch.dtype] = set()
+if torch.backends.mkldnn.is_available():
+    _SUPPORT = {
+        torch.float32: True,
+        torch.bfloat16: torch.ops.mkldnn._is_mkldnn_bf16_supported(),
+        torch.float16: torch.ops.mkldnn._is_mkldnn_fp16_supported(),
+    }
+    ONEDNN_DTYPES.update(filter(_SUPPORT.get, _SUPPORT))

@@ -7,6 +7,7 @@ from support.oracle import channels_last
 from torch.testing import assert_close
 
 import dnnl_ops
+from dnnl_ops.routing import cache
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="stock has no oneDNN")
 
@@ -33,3 +34,12 @@ def test_the_engine_of_each_direction(shape, window, form, forward, backward):
         assert_close(call.answers(Filter.ours, grad), call.answers(Filter.stock, grad), rtol=0, atol=0)
     assert [row.engine for row in report.rows] == [forward, backward][: 1 + bool(backward)]
     assert all(bool(row.reason) == (row.engine == "stock") for row in report.rows)
+
+
+def test_a_deep_layer_needs_no_plan_unless_it_is_recorded_or_an_engine_is_named(fresh_plans):
+    call = Filter(torch.randn(2, 64, 7, 7), torch.randn(64, 1, 3, 3))
+    assert torch.equal(call.ours(), call.stock())
+    assert not cache._plans
+    with dnnl_ops.options(engine="simd"):
+        assert_close(call.ours(), call.stock())
+    assert len(cache._plans) == 1

@@ -8,11 +8,16 @@ one thread, fitted to the speed sweep. Only their order matters.
 from math import prod
 from types import ModuleType
 
+import torch
+
 from dnnl_ops.engines import Declined, Task, simd
 from dnnl_ops.problem.filters import FilterGeometry
+from dnnl_ops.problem.geometry import Sizes
+from dnnl_ops.torch_private.convolution import ONEDNN_DTYPES
 
 _LANES = 16
 _MOST_WEIGHTS = 2**17
+_ONEDNNS = "PyTorch's oneDNN is as fast on a layer of this shape: try optimize() on the whole model"
 
 
 def _vectors(elements: int) -> int:
@@ -62,8 +67,17 @@ def _onednns_time(geometry: FilterGeometry) -> float:
     return 30_000 + (3 * time if has_no_kernel else time)
 
 
+def is_deep_layer(dtype: torch.dtype, shape: Sizes, strides: Sizes, weight_shape: Sizes) -> bool:
+    """The commonest filters that stay with oneDNN. The test is quick, and spares them a plan."""
+    if len(shape) != 4 or shape[1] < 32 or shape[1] != weight_shape[0]:
+        return False
+    return (strides[1] == 1 or shape[3] <= 16) and len(weight_shape) == 4 and dtype in ONEDNN_DTYPES
+
+
 def _why_not(task: Task[FilterGeometry]) -> str:
     geometry = task.geometry
+    if is_deep_layer(task.dtype, geometry.shape, geometry.strides, geometry.weight_shape):
+        return _ONEDNNS
     if geometry.taps == geometry.channels == 1:
         return "PyTorch is as fast at scaling one channel: multiply the tensor instead"
     if geometry.channels > 8 and prod(geometry.weight_shape) > _MOST_WEIGHTS:
@@ -72,7 +86,7 @@ def _why_not(task: Task[FilterGeometry]) -> str:
         if task.backward and geometry.channels == 1 and _our_time(geometry, True) > 2 * _unfolded(geometry):
             return "PyTorch is as fast where so few windows fit the input: nothing to do"
     elif _our_time(geometry, task.backward) > _onednns_time(geometry):
-        return "PyTorch's oneDNN is as fast on a layer of this shape: try optimize() on the whole model"
+        return _ONEDNNS
     return ""
 
 
