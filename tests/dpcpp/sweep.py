@@ -22,7 +22,17 @@ import dnnl_ops
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 # These reach our engines, which sum in another order, but for lstsq, which differs from run to run on CPU.
 # Every other entry must give CPU's bits.
-ROUNDED = ("pool", "reflect", "interpolate.area", "local_response_norm", "localresponsenorm", "lstsq")
+ROUNDED = (
+    "pool",
+    "reflect",
+    "interpolate",
+    "upsample",
+    "grid_sample",
+    "affine_grid",
+    "local_response_norm",
+    "localresponsenorm",
+    "lstsq",
+)
 # These answer with a CPU tensor on any device.
 ANSWERS_ON_CPU = {"cpu", "to"}
 

@@ -42,7 +42,8 @@ def _require_gain_in_interpolation(task: Task[InterpolationGeometry]) -> None:
     geometry = task.geometry
     inputs, outputs = geometry.shape, geometry.output_shape
     length = sum(inputs[2:]) + sum(outputs[2:])
-    if length > _LONGEST or length > max(24 * _K, max(prod(inputs), prod(outputs)) // 16):
+    # Each new size needs new tables, and one element along a side costs as much there as 64 in the kernel.
+    if length > min(_LONGEST, 4 * _K + max(prod(inputs), prod(outputs)) // 64):
         raise Declined("tables of weights for sides this long cost more than they save: resize in pieces")
     if geometry.op.antialias and inputs == outputs and not task.backward:
         raise Declined("the size does not change, so PyTorch only copies")
