@@ -32,7 +32,8 @@ bool suits_long_windows(const Call& call) {
 bool suits_nhwc_large(const Call& call) {
   if (call.backward || call.channels < call.lanes()) return false;
   const i64 vectors = call.most_taps() * (call.channels / call.lanes());
-  return vectors >= 64 && overlap(call) <= (call.channels >= 16 * call.lanes() ? 2.5 : 0.5);
+  return vectors >= 64 &&
+         overlap(call) <= (call.channels >= 16 * call.lanes() || vectors >= 1024 ? 2.5 : 0.5);
 }
 
 // Moving planes into lanes and back costs about as much as a 3x3 window, which has a kernel of its own.

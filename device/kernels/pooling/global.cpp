@@ -34,8 +34,10 @@ KERNEL void reduce_planes(const void* source, i64 count, i64 step, Span span, vo
   const T* const first = static_cast<const T*>(source);
   auto* const items = static_cast<typename Op::Item*>(results);
   const i64 last_whole = span.begin + (span.size() - 1) / kWidth * kWidth;
-  if (kTuned<Op> && count > 1 &&
-      span.size() <= 16 * kWidth) {  // Several planes at once hide the latency of each one's chain.
+  // Several planes at once hide the latency of each one's chain. If each has pages of its own, they also keep
+  // more reads from memory in flight. So do the five parts of a longer span.
+  const bool has_pages = span.size() * sizeof(T) >= 4096, has_parts = span.size() * sizeof(T) >= 4 * 4096;
+  if (kTuned<Op> && count > 1 && span.size() <= (has_pages ? 256 : 16) * kWidth) {
     for (i64 p = 0; p < count; p += kSideBySide) {
       const T* planes[kSideBySide];
       typename Op::Item some[kSideBySide];
@@ -51,11 +53,12 @@ KERNEL void reduce_planes(const void* source, i64 count, i64 step, Span span, vo
     return;
   }
   const i64 chunks = (span.size() - 1) / kChunk;
+  const i64 advance = has_parts ? kWidth : kChunk, apart = has_parts ? chunks * kWidth : kWidth;
   for (i64 p = 0; p < count; ++p) {
     const T* const plane = first + p * step;
     auto item = reduce<Op>(chunks, [=](i64 chunk) {
       return reduce<Op, 5>(
-          [=](int t) { return load_elements<Op>(plane, span.begin + chunk * kChunk + t * kWidth); });
+          [=](int t) { return load_elements<Op>(plane, span.begin + chunk * advance + t * apart); });
     });
     for (i64 at = span.begin + chunks * kChunk; at < last_whole; at += kWidth)
       item = Op::combine(load_elements<Op>(plane, at), item);
