@@ -26,7 +26,7 @@ int correlate(const DnnlOpsFilterProblem& problem, const DnnlOpsFilterWeights& g
     const Weights<A> weights = read_weights<T>(c, given);
     if (!is_finite(weights)) return -DNNL_OPS_FILTER_NOT_FINITE;
     if (target && phase == 0) prefer_huge_pages(target, problem.batch * c.target_batch_step * sizeof(T));
-    if constexpr (std::is_same_v<T, A>) {
+    if constexpr (std::is_same_v<T, float>) {
       if (Window3x3<A>::fits(c, weights)) {
         kernel = DNNL_OPS_FILTER_3X3;
         if (target)

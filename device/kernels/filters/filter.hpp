@@ -101,7 +101,7 @@ class Filter {
 
   // One thread's memory. It starts as zeros, since lanes beyond a row are computed too.
   struct Buffer : Scratch<A> {
-    explicit Buffer(i64 count) : Scratch<A>(count) { std::fill_n(this->data(), count, 0); }
+    [[gnu::noinline]] explicit Buffer(i64 count) : Scratch<A>(count) { std::fill_n(this->data(), count, 0); }
   };
 
   template <class T>

@@ -22,7 +22,8 @@ class Stager {
 
  public:
   // Nothing may be read from `end` on.
-  Stager(const Correlation& c, const std::array<TiledAxis, 3>& tiled, Pitches pitches, const T* end)
+  [[gnu::noinline]] Stager(const Correlation& c, const std::array<TiledAxis, 3>& tiled, Pitches pitches,
+                           const T* end)
       : c_(c), tiled_(tiled), pitches_(pitches), end_(end), channels_(c.pixel) {
     for (i64 i = 0; i < c.pixel; ++i) channels_[i] = i / c.outputs * c.inputs * c.source_channel_step;
     const Axis& width = c.axes[kWidth];

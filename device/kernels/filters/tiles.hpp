@@ -28,7 +28,7 @@ struct TiledAxis {
   std::vector<Tap> taps;  // in the order of their slots
 
   TiledAxis() = default;
-  TiledAxis(const Axis& axis, Pieces tiles) : tiles(tiles) {
+  [[gnu::noinline]] TiledAxis(const Axis& axis, Pieces tiles) : tiles(tiles) {
     const i64 common = std::gcd(axis.stride, axis.dilation);
     const i64 period = axis.stride / common, gap = axis.dilation / common;
     taps.reserve(axis.taps);

@@ -18,7 +18,7 @@ struct Run {
   bool starts_block;  // A long sum is taken in blocks, or its error would grow with the number of terms.
 };
 constexpr int kLongestRun = 5;
-// The most vectors of one row that the loop takes at once.
+// The most vectors of one row that the loop takes at once. With weights for each lane, it takes two.
 constexpr int kWidestStep = 8;
 
 // float64 is rare, and PyTorch slow at it, so it has only the plainest loops.
@@ -61,7 +61,7 @@ struct Stencil {
     else
       for (const Tap& column : columns) add_runs(rows, column, row_step, row_pitch);
 
-    if (pixel > 1 && weights.rows > 1) period = pixel, weight_step = pixel + kWidestStep * kLanes<A>;
+    if (pixel > 1 && weights.rows > 1) period = pixel, weight_step = pixel + 2 * kLanes<A>;
     if (pixel == 1 && weights.rows > 1) plane_step = order.size();
     table.resize(order.size() * (period ? weight_step : weights.rows));
     A* to = table.data();
@@ -218,7 +218,7 @@ void sum_in_shapes(const Stencil<A>& stencil, const A* weights, Rows<const A> so
   if (together) cover.template operator()<kRows, kIsTuned<A> ? 2 : 1>(together);
   if (together == rows) return;
   source = source.from(together), target = target.from(together), ahead = together ? Ahead{} : ahead;
-  cover.template operator()<1, kWidestStep>(rows - together);
+  cover.template operator()<1, kIsTuned<A> && F != Form::kPerLane ? kWidestStep : 2>(rows - together);
 }
 
 template <class A>
