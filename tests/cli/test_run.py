@@ -150,8 +150,8 @@ def test_the_report_covers_workers_even_when_they_are_killed(run, tmp_path):
         import multiprocessing, os, signal, torch
         import torch.nn.functional as F
 
-        def pool(index):
-            return F.max_pool2d(torch.ones(3, 128, 128), 3)
+        def pool(index):  # A tensor would come back through a socket, for which TMPDIR is too long a path.
+            return F.max_pool2d(torch.ones(3, 128, 128), 3).numel()
 
         def killed():
             F.avg_pool2d(torch.ones(3, 128, 128), 3)
