@@ -156,3 +156,15 @@ def test_every_thread_flushes_denormals_if_the_caller_does(arrange):
         after = dnnl_ops.functional.avg_pool2d(input, 2)
     assert not flushed.view(torch.int32).any()
     assert before.eq(2.0**-140).all() and after.eq(2.0**-140).all()
+
+
+@pytest.mark.parametrize(("call", "shape", "arrange"), [case[2:] for case in CASES[:-1]])
+def test_each_kernel_gives_the_same_bits_on_any_team(call, shape, arrange):
+    batch = max(shape[0], 30_000 // math.prod(shape[1:]) + 1)  # enough work for a team of threads
+    input, results = arrange(torch.randn(batch, *shape[1:])).requires_grad_(), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        with dnnl_ops.options(engine="simd"):
+            output = call.ours(input)
+            results.append((output, *torch.autograd.grad(output, input, output)))
+    assert all(map(torch.equal, *results))
