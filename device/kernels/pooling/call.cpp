@@ -59,8 +59,11 @@ void Call::simplify_axes() {
     strides.plane = strides.depth = height.sources() * strides.row, strides.planes_per_batch = planes;
   }
   for (int moves = 0; moves < 2 && width.is_identity(); ++moves) {
-    const bool narrow = !index_bytes && has_dense_rows() && width.sources() * channels < lanes();
-    if (width.sources() > 1 && !narrow) break;
+    // Channels_last kernels go a pixel at a time, which for tall windows is against memory's order.
+    const bool tall =
+        channels > 1 && !backward && height.most_taps() > 9 && 2 * height.stride() >= height.kernel();
+    const bool joins = !index_bytes && has_dense_rows() && (tall || width.sources() * channels < lanes());
+    if (width.sources() > 1 && !joins) break;
     channels *= width.sources();
     width = std::exchange(height, std::exchange(depth, Axis()));
     strides.pixel = width.sources() > 1 ? strides.row : channels;

@@ -129,6 +129,8 @@ def _overhead(task: Task[PoolGeometry]) -> float:
         cost += elements  # Stock copies such a view, except for a mean.
     if kernel != "planes_in_lanes":
         cost += 8 * (rows + planes * prod(axis.output for axis in outer))
+        if len(outer) == 2:  # Each depth of the target is a step of its own.
+            cost += 60 * planes * (outer[0].input if task.backward else outer[0].output)
     if kernel == "width_upsample" and task.backward:
         cost += 20 * min(width.input, 48 * width.stride if width.kernel else width.input)  # its tables
     return cost * (2 if task.indices else 1)
