@@ -6,7 +6,7 @@ namespace {
 
 // A block of windows stays in the second-level cache while the panels pass by.
 constexpr i64 kBlockDepth = 512, kBlockElements = 40 * 1024, kMostBlockRows = 96;
-constexpr i64 kCachedWeights = 128 * 1024;
+constexpr i64 kCachedWeights = 128 * 1024, kSlidingElements = 6 * 1024;
 
 // Whether the sums are the first and the last of those that make up the output.
 struct Pass {
@@ -137,52 +137,77 @@ class Convolution {
     const i64 panels = p_.groups * panels_;
     const Grid grid(threads, pixels, panels, p_.groups > 1 ? 0 : 0.6, 8);
     const i64 work = (pixels + 4) * panels * (depth_ + 16) * 2;
+    if (const i64 rows = pixels / p_.width.output; slides() && rows >= 4)
+      return parallel(threads, rows, work, [&](Span own) { slide(own); });
     parallel(threads, grid.down * grid.across, work, [&](Span tasks) {
-      for (i64 task = tasks.begin; task < tasks.end; ++task) {
-        const Span band = share(pixels, grid.down, task / grid.across),
-                   own = share(panels, grid.across, task % grid.across);
-        slides() ? slide(band, own) : run(band, own);
-      }
+      for (i64 task = tasks.begin; task < tasks.end; ++task)
+        run(share(pixels, grid.down, task / grid.across), share(panels, grid.across, task % grid.across));
     });
   }
 
  private:
-  // With few channels, as in a network's first layer, gathering windows would take as long as their products.
+  // With few channels in or out, gathering each window would take as long as its products.
   bool slides() const {
-    return p_.groups == 1 && p_.inputs <= 8 && p_.source_pitch == p_.inputs && p_.width.kernel > 1 &&
-           p_.width.dilation == 1 && is_pointwise(p_.depth) && p_.width.output >= 4 * kTileRows;
+    const PlanAxis height = p_.height, width = p_.width;
+    return (p_.inputs <= 8 || p_.outputs <= 32 || (p_.groups > 1 && p_.outputs <= 64)) &&
+           is_pointwise(p_.depth) && width.kernel > 1 && height.dilation == 1 && width.dilation == 1 &&
+           width.output >= kTileRows &&
+           height.kernel * reach(width, width.output) * p_.inputs <= 4 * kBlockElements;
   }
 
-  // Reads windows where they lie, and gathers only those of the tiles that meet padding.
-  void slide(Span pixels, Span panels) const {
+  // Copies a band of the input with its padding, one group at a time, and reads the windows in that copy.
+  void slide(Span rows) const {
     const PlanAxis height = p_.height, width = p_.width;
-    const i64 line = width.input * p_.inputs, pitch = round_up(depth_, kWidth);
-    float* windows = workspace(kTileRows * pitch);
-    for (i64 pixel = pixels.begin; pixel < pixels.end;) {
-      const Pixel at(pixel, 1, height.output, width.output);
-      const i64 first = pixel, end = std::min(pixel + width.output - at.x, pixels.end);
-      const i64 top = at.y * height.stride - height.padding;
-      const bool is_inside = top >= 0 && top + (height.kernel - 1) * height.dilation < height.input;
-      for (i64 count; pixel < end; pixel += count) {
-        count = tile_rows(end - pixel);
-        const i64 left = (at.x + pixel - first) * width.stride - width.padding;
-        Product product{windows, pitch, nullptr, depth_, windows, 0};
-        if (is_inside && left >= 0 && left + (count - 1) * width.stride + width.kernel <= width.input) {
-          product.rows = source_ + (at.image * height.input + top) * line + left * p_.inputs;
-          product.pitch = width.stride * p_.inputs, product.depth = width.kernel * p_.inputs;
-          product.runs = height.kernel, product.run_step = height.dilation * line;
-        } else {
-          gather(p_, source_, {pixel, pixel + count}, {0, depth_}, windows, pitch);
-        }
-        for (i64 panel = panels.begin; panel < panels.end; ++panel) {
-          const i64 channels = std::min(kPanel, p_.outputs - panel * kPanel);
-          product.panel = p_.weights + panel * kPanel * depth_;
-          tile_function<Tile>(count, (channels + kWidth - 1) / kWidth)(
-              product, epilogue_, {pixel, count, panel * kPanel, channels}, {true, true});
+    const i64 line = reach(width, width.output) * p_.inputs, padded = round_up(p_.outputs, kWidth);
+    const i64 most_rows =
+        std::max((kSlidingElements / line - height.kernel) / height.stride + 1, height.kernel);
+    const i64 size = reach(height, std::min(most_rows, height.output)) * line;
+    float* band = workspace(size);
+    std::fill_n(band, size, 0.f);
+    for (i64 row = rows.begin, count; row < rows.end; row += count) {
+      const i64 y = row % height.output;
+      count = std::min({most_rows, height.output - y, rows.end - row});
+      for (i64 group = 0; group < p_.groups; ++group) {
+        copy_band(row / height.output, {y, y + count}, group, band, line);
+        for (i64 panel = 0; panel < panels_; ++panel) {
+          const i64 channels = std::min(kPanel, p_.outputs - panel * kPanel),
+                    vectors = ceil_div(channels, kWidth);
+          const float* weights = p_.weights + (group * padded + panel * kPanel) * depth_;
+          Product product{
+              band, width.stride * p_.inputs, weights, width.kernel * p_.inputs, band, 0, height.kernel,
+              line};
+          for (i64 r = 0; r < count; ++r) {
+            for (i64 x = 0, pixels; x < width.output; x += pixels) {
+              pixels = tile_rows(width.output - x);
+              product.rows = band + r * height.stride * line + x * product.pitch;
+              const Patch patch{(row + r) * width.output + x, pixels, group * p_.outputs + panel * kPanel,
+                                channels};
+              tile_function<Tile>(pixels, vectors)(product, epilogue_, patch, {true, true});
+            }
+          }
         }
       }
-      epilogue_.late(
-          {first, end - first, channel(panels.begin), channel(panels.end) - channel(panels.begin)});
+      epilogue_.late({row * width.output, count * width.output, 0, p_.groups * p_.outputs});
+    }
+  }
+
+  // The band's columns of padding are zero already.
+  KERNEL void copy_band(i64 image, Span rows, i64 group, float* to, i64 line) const {
+    const PlanAxis height = p_.height, width = p_.width;
+    const i64 channels = p_.inputs, pitch = p_.source_pitch;
+    const i64 count = std::min(width.input, line / channels - width.padding);
+    if (count <= 0) return;
+    to += width.padding * channels;
+    const i64 top = rows.begin * height.stride - height.padding;
+    for (i64 y = top; y < top + reach(height, rows.size()); ++y, to += line) {
+      const i64 from = (image * height.input + y) * width.input * pitch + group * channels;
+      if (!inside(y, height.input)) {
+        std::fill_n(to, count * channels, 0.f);
+      } else if (pitch == channels) {
+        copy_run(to, source_ + from, count * channels);
+      } else {
+        for (i64 x = 0; x < count; ++x) copy_run(to + x * channels, source_ + from + x * pitch, channels);
+      }
     }
   }
 

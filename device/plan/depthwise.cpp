@@ -15,10 +15,6 @@ struct Band {
   i64 channel, lanes;
 };
 
-i64 reach(const PlanAxis& axis, i64 outputs) {
-  return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
-}
-
 // The copy is [kernel depth, lines, columns]. Its columns of padding are zero already.
 KERNEL void fill(const PlanConvolution& p, const float* source, Band band, Floats* copy, i64 lines,
                  i64 columns) {

@@ -27,12 +27,22 @@ inline void multiply(const Product& product, Floats (&sums)[Rows][Vectors]) {
   UNROLL for (int r = 0; r < Rows; ++r) { UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Floats{}; }
   const i64 pitch = product.pitch, ahead_step = product.ahead_step;
   const float* panel = product.panel;
+  [[maybe_unused]] Floats others[Rows] = {};
   intptr_t ahead = reinterpret_cast<intptr_t>(product.ahead);
   for (i64 run = 0; run < product.runs; ++run) {
     const float *upper = product.rows + run * product.run_step, *lower = Rows > 3 ? upper + 3 * pitch : upper;
-    for (const float* end = upper + product.depth; upper != end;
-         ++upper, ++lower, panel += Vectors * kWidth) {
-      if constexpr (Vectors > 1 || Rows == 1) __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    const float* end = upper + product.depth;
+    if constexpr (Vectors == 1) {  // So few sums would each wait for their last product.
+      for (; end - upper >= 2; upper += 2, lower += 2, panel += 2 * kWidth) {
+        const Floats even = get(panel), odd = get(panel + kWidth);
+        UNROLL for (int r = 0; r < Rows; ++r) {
+          const float* pair = (r < 3 ? upper : lower) + r % 3 * pitch;
+          sums[r][0] += splat(pair[0]) * even, others[r] += splat(pair[1]) * odd;
+        }
+      }
+    }
+    for (; upper != end; ++upper, ++lower, panel += Vectors * kWidth) {
+      if constexpr (Vectors > 1) __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
       ahead += ahead_step;
       Floats weights[Vectors];
       UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = get(panel + v * kWidth);
@@ -41,6 +51,9 @@ inline void multiply(const Product& product, Floats (&sums)[Rows][Vectors]) {
         UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += element * weights[v];
       }
     }
+  }
+  if constexpr (Vectors == 1) {
+    UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] += others[r];
   }
 }
 

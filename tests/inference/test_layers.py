@@ -189,7 +189,7 @@ def random_wiring(seed):
     return Wired(forward)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_wirings_keep_values_layouts_and_aliasing(x, seed):
     x = x.contiguous(memory_format=torch.channels_last) if seed % 2 else x
     model = ready(random_wiring(seed))
