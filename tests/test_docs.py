@@ -42,5 +42,7 @@ def test_links(page):
 
 def test_make_has_every_target_that_a_page_names():
     targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(encoding="utf-8"), re.M))
-    named = {target for text in PAGES.values() for target in re.findall(r"(?:`|^)make ([a-z-]+)", text, re.M)}
+    named = {
+        target for text in PAGES.values() for target in re.findall(r"(?:`|^)make ([a-z][\w-]*)", text, re.M)
+    }
     assert {"bench", "test"} <= named <= targets
