@@ -25,9 +25,11 @@ ACTIVATIONS = [
 def test_activations_are_fused_and_keep_nan(isa, x):
     pairs = nn.ModuleList(nn.Sequential(nn.Conv2d(3, 19, 3), activation) for activation in ACTIVATIONS)
     model = Wired(lambda self, x: [pair(x) for pair in self.pairs], pairs=pairs)
+    for parameter in model.parameters():  # Sums of whole inputs are then exact, in any order.
+        parameter.data.mul_(64).round_().div_(64)
     fast = check(model, x * 5)
     assert [op.count("+") for op in planned(fast, x)] == [1] * len(ACTIVATIONS)
-    check(model, x * 300, fast=fast)
+    check(model, (x * 300).round(), fast=fast)
     x[0, 0, 3, 3] = torch.nan
     check(model, x, fast=fast)
 
