@@ -13,6 +13,7 @@ from torch.testing import assert_close
 import dnnl_ops
 from dnnl_ops import functional
 from dnnl_ops.problem.ops import OPS
+from dnnl_ops.versions import torch_is_old
 
 ANTIALIAS = {"mode": "bilinear", "antialias": True}
 CALLS = {
@@ -245,7 +246,9 @@ def test_the_default_alignment_warns_once_as_stock_does_and_is_served():
     def run():
         with pytest.warns(UserWarning) as caught:
             output = F.grid_sample(image, F.affine_grid(theta, image.shape), "bicubic", "border", None)
-        return output, [(str(warning.message), warning.filename, warning.lineno) for warning in caught]
+        # An old torch names its own line as the place.
+        places = [() if torch_is_old() else (warning.filename, warning.lineno) for warning in caught]
+        return output, [str(warning.message) for warning in caught] + places
 
     expected, stocks = run()
     with dnnl_ops.patch(), dnnl_ops.record() as report:

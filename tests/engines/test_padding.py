@@ -46,13 +46,13 @@ def test_a_long_replicated_border_sums_without_drift(sizes, lay_out):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_view_is_read_where_it_lies(mode):
+def test_a_view_is_read_where_it_lies(mode, monkeypatch):
     input = torch.randn(1, 40, 50, 6).permute(0, 3, 2, 1)[..., ::2].expand(3, -1, -1, -1)
     call = pad(mode, 1, 2, 3, 0)
-    with dnnl_ops.options(engine="simd"), torch.profiler.profile() as profile:
-        output = call.ours(input)
-    assert_same(output, call.stock(input))
-    assert not [event for event in profile.events() if "copy" in event.name or "pad" in event.name]
+    monkeypatch.setattr("dnnl_ops.routing.plans._in_layout", lambda *_: pytest.fail("the view was copied"))
+    with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
+        assert_same(call.ours(input), call.stock(input))
+    assert engines(report) == {"simd"}
 
 
 def test_circular_padding_differentiates_twice_and_falls_back():

@@ -64,8 +64,7 @@ def describe_interpolation(task: Task[InterpolationGeometry]) -> bytes:
     axes = list(zip(geometry.shape[2:], outputs, scales or (0.0,) * op.rank, strict=True))
     if any(scale and int(side * scale) != output for side, output, scale in axes):
         raise Declined("the scale factor does not give the output's size")
-    plain_code = task.backward and op.mode is Mode.CUBIC and not op.antialias
-    fused = _PLAIN_CODE_FUSES if plain_code else _VECTOR_CODE_FUSES
+    fused = _PLAIN_CODE_FUSES if _stock_runs_plain_code(task) else _VECTOR_CODE_FUSES
     fields = [op.mode, op.antialias, align_corners, task.backward, DTYPES.index(task.dtype), fused]
     fields += [task.backward or _stock_goes_by_pixel(geometry), op.rank, *geometry.shape[:2]]
     fields += [
@@ -74,6 +73,16 @@ def describe_interpolation(task: Task[InterpolationGeometry]) -> bytes:
     ]
     fields += [field for axis in [(1, 1, 0.0)] * (3 - op.rank) + axes for field in axis]
     return struct.pack("16q" + "qqd" * 3, *fields)
+
+
+def _stock_runs_plain_code(task: Task[InterpolationGeometry]) -> bool:
+    geometry, op = task.geometry, task.geometry.op
+    if op.antialias or task.backward:
+        return op.mode is Mode.CUBIC and not op.antialias
+    # The general linear kernel of torch 2.8's wheels. RGB images on one thread take the other kernel.
+    is_lone_rgb = op.rank == 2 and geometry.channels == 3 and torch.get_num_threads() == 1
+    is_general = not (is_lone_rgb or _stock_goes_by_pixel(geometry))
+    return op.mode is Mode.LINEAR and is_general and torch.__version__ < "2.9"
 
 
 def _stock_goes_by_pixel(geometry: InterpolationGeometry) -> bool:
