@@ -94,6 +94,9 @@ def test_samples(name, engine, device, answers):
         is_mean = device.type == "dpcpp" and engines(inference) == {engine} and not training.rows
         trained += engines(training, "backward") == {engine} or (is_mean and "max" not in name)
     assert due >= len(answers[name]) / 2
+    if (engine, device.type) == ("onednn", "dpcpp") and name.startswith("max_pool"):
+        assert trained == 0  # Below autograd a gradient comes with indices, which oneDNN cannot follow.
+        trained = inferred
     assert min(inferred, trained) >= (due if engine == "simd" else ONEDNN_SHARES.get(name, 0) * due)
 
 

@@ -24,7 +24,7 @@ void each_sheet(const PlanElementwise& p, const void* source, void* target, cons
       threads, outer * rows.count * columns.count, outer * rows.total * columns.total * 2, [&](Span tasks) {
         for (i64 task = tasks.begin; task < tasks.end; ++task) {
           const Span across = columns[task % columns.count], down = rows[task / columns.count % rows.count];
-          Sheet sheet{static_cast<const float*>(source), static_cast<const float*>(extra),
+          Sheet sheet{static_cast<const float*>(source), static_cast<const float*>(extra ? extra : source),
                       static_cast<float*>(target), down.size(), across.size()};
           const auto move = [&](int d, i64 by) {
             sheet.source += by * p.source[d], sheet.extra += by * p.extra[d],

@@ -47,7 +47,9 @@ inline void multiply(const Product& product, Floats (&sums)[Rows][Vectors]) {
       Floats weights[Vectors];
       UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = get(panel + v * kWidth);
       UNROLL for (int r = 0; r < Rows; ++r) {
-        const Floats element = splat((r < 3 ? upper : lower)[r % 3 * pitch]);
+        // Not one expression: under UBSan, GCC 12 miscompiles a subscript of a conditional.
+        const float* const row = r < 3 ? upper : lower;
+        const Floats element = splat(row[r % 3 * pitch]);
         UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += element * weights[v];
       }
     }

@@ -133,7 +133,8 @@ def is_plain(value: Any) -> bool:
 def was_written(node: Node) -> bool:
     """Whether the graph changes this tensor in place. For a view, ask about its base."""
     value = example(node)
-    if any(torch._C._is_alias_of(value, example(source)) for source in node.all_input_nodes):
+    is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+    if any(is_alias(value, example(source)) for source in node.all_input_nodes):
         return False
     return value.is_inference() or value._version != 0
 

@@ -43,11 +43,11 @@ def engines(report):
 
 
 def test_every_op_runs_on_an_engine_forward_and_backward():
-    ops = [op for op in OPS.values() if op.family == "pooling" or op.stem == "reflection_pad"]
+    ops = [op for op in OPS.values() if op.family == "pooling" or (op.family == "padding" and op.schema)]
 
     def call(op, x):
         if op.family == "padding":
-            return F.pad(x, (2, -1) * op.rank, "reflect")
+            return F.pad(x, (2, -1) * op.rank, op.mode)
         return getattr(F, op.name)(x, 3)
 
     def function(*inputs):

@@ -20,19 +20,6 @@ import dnnl_ops
 
 # Their values are whatever the memory held.
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
-# These reach our engines, which sum in another order, but for lstsq, which differs from run to run on CPU.
-# Every other entry must give CPU's bits.
-ROUNDED = (
-    "pool",
-    "reflect",
-    "interpolate",
-    "upsample",
-    "grid_sample",
-    "affine_grid",
-    "local_response_norm",
-    "localresponsenorm",
-    "lstsq",
-)
 # These answer with a CPU tensor on any device.
 ANSWERS_ON_CPU = {"cpu", "to"}
 
@@ -122,8 +109,9 @@ OPS = {entry.full_name: partial(op_runs, entry) for entry in op_db}
 MODULES = {entry.name: partial(module_runs, entry) for entry in module_db}
 
 
-def compare(name, got, expected, device):
-    tolerance = {} if any(word in name.lower() for word in ROUNDED) else {"rtol": 0, "atol": 0}
+def compare(name, got, expected, device, is_ours):
+    """Our engines sum in another order, and lstsq differs from run to run. The rest give CPU's bits."""
+    tolerance = {} if is_ours or "lstsq" in name else {"rtol": 0, "atol": 0}
     for ours, stock in zip(tree_leaves(got), tree_leaves(expected), strict=True):
         if isinstance(stock, torch.Tensor):
             is_batch_sizes = name in ("nn.RNN", "nn.GRU", "nn.LSTM") and not stock.is_floating_point()
@@ -145,7 +133,9 @@ def check(name, device, limit=None):
                 expected = run(torch.device("cpu"))
             except Exception:
                 continue
-            compare(name, run(device), expected, device)
+            with dnnl_ops.record() as report:
+                got = run(device)
+            compare(name, got, expected, device, any(row.engine != "stock" for row in report.rows))
             compared += 1
     return compared
 

@@ -53,4 +53,5 @@ def test_autocast_gives_cpus_types_for_every_op(dpcpp, dtype):
             compared += stock != "raises"
             if ours != stock:
                 differing[entry.full_name] = ours, stock
-    assert differing == {} and compared > 500
+    ours_alone = {"_upsample_bilinear2d_aa": ([dtype], "raises")}  # PyTorch has no 16-bit kernel.
+    assert differing == (ours_alone if dtype is torch.bfloat16 else {}) and compared > 500
