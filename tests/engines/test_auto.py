@@ -88,3 +88,19 @@ def test_stock_keeps_what_would_leave_our_lanes_idle(call, shape):
 def test_a_view_is_read_in_place_and_not_copied_for_onednn():
     view = channels_last(torch.randn(1, 128, 64, 64))[:, :64]
     assert engines(check(Call("avg_pool2d", (2,)), view, "auto", backward=False)) == {"simd"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "pads", "shape", "backward", "engine"),
+    [
+        ("reflect", (1, 1, 1, 1), (8, 512, 6, 6), True, "stock"),
+        ("reflect", (1, 1, 1, 1), (8, 64, 14, 14), True, "simd"),
+        ("replicate", (30, 30, 0, 0), (1, 8, 64, 64), True, "stock"),
+        ("replicate", (5, 5, 5, 5), (1, 8, 64, 64), True, "simd"),
+        ("circular", (1, 1, 1, 1), (2, 64, 64, 2), False, "stock"),
+        ("circular", (1, 1, 1, 1), (2, 64, 64, 2), True, "simd"),
+    ],
+)
+def test_padding_goes_where_it_is_faster(mode, pads, shape, backward, engine):
+    call = Call("pad", (pads,), {"mode": mode})
+    assert engines(check(call, torch.randn(shape), "auto", backward=backward)) == {engine}

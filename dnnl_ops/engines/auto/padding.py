@@ -3,19 +3,22 @@
 from math import prod
 from types import ModuleType
 
-from dnnl_ops.engines import Task, simd
+from dnnl_ops.engines import Declined, Task, simd
 from dnnl_ops.problem.padding import CircularPad, PadGeometry
 
 _K = 1024
+_MOST_FLOAT_TERMS = 40  # Past it, the backward kernel sums whole rows in float64.
 
 
 def is_tiny(task: Task[PadGeometry], training: bool) -> bool:
     geometry = task.geometry
     if isinstance(geometry.op, CircularPad):
-        # Stock copies slices, at 30 us or more. It wins only where we would gather very short rows.
-        return not training and geometry.strides[-1] != 1 and geometry.shape[-1] < 16
+        # Stock copies slices, at 30 us or more. It keeps up only where our rows would be short, or gathered.
+        return not training and (geometry.strides[-1] != 1 or geometry.shape[-1] < 16)
     if training and task.dtype.itemsize == 2 and _rounds_twice(geometry):
         return False
+    if task.dtype.itemsize == 2 and _stock_keeps_up(geometry):
+        return True
     if geometry.output_channels_last and geometry.channels >= 8:
         least = 4096 * _K
     else:
@@ -34,5 +37,15 @@ def _rounds_twice(geometry: PadGeometry) -> bool:
     return max(before, 0) + max(after, 0) > size - 2
 
 
+def _stock_keeps_up(geometry: PadGeometry) -> bool:
+    """On rows that are too short for a vector, or have a long border, both work an element at a time."""
+    size, before, after = geometry.sides[-1]
+    has_long_border = geometry.op.mode == "replicate" and before + after >= _MOST_FLOAT_TERMS
+    return not geometry.input_channels_last and (size < 8 or (has_long_border and geometry.op.rank > 1))
+
+
 def engines(task: Task[PadGeometry]) -> tuple[ModuleType, ...]:
+    # In 16 bits we may be needed for the gradient, and a task does not say whether one will follow.
+    if task.dtype.itemsize != 2 and task.geometry.op.mode != "circular" and _stock_keeps_up(task.geometry):
+        raise Declined("PyTorch is as fast on rows this short or borders this long: there is nothing to gain")
     return (simd,)

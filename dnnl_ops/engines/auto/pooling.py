@@ -122,12 +122,14 @@ def _overhead(task: Task[PoolGeometry]) -> float:
         return 0
     # These read whole rows, and gather the elements of a row that is not dense one by one.
     *outer, width = [axis for axis in geometry.windows.axes if axis.input * axis.output > 1] or [Axis(1, 1)]
-    rows = planes * prod(min(axis.input, axis.output * _taps(axis)) for axis in outer)
+    skips_rows = kernel != "planes_in_lanes"  # which turns whole planes
+    rows = planes * prod(min(a.input, a.output * _taps(a)) if skips_rows else a.input for a in outer)
     elements = rows * width.input * (geometry.channels if task.channels_last else 1)
     cost = elements * max(task.dtype.itemsize, 4) / 16
     if geometry.is_mean and not task.backward and not _has_dense_rows(geometry):
         cost += elements  # Stock copies such a view, except for a mean.
-    if kernel != "planes_in_lanes":
+    if skips_rows:
+        cost += 0 if task.backward or _has_dense_rows(geometry) else 80 * rows
         cost += 8 * (rows + planes * prod(axis.output for axis in outer))
         if len(outer) == 2:  # Each depth of the target is a step of its own.
             cost += 60 * planes * (outer[0].input if task.backward else outer[0].output)

@@ -76,7 +76,7 @@ def _only_ours_is_right(task: Task[InterpolationGeometry]) -> bool:
 
 def _require_gain_in_sampling(task: Task[GridSampleGeometry]) -> None:
     geometry = task.geometry
-    if prod(geometry.output_shape[2:]) < (64 if geometry.op.rank == 2 else 16):
+    if prod(geometry.output_shape[2:]) < (64 if geometry.op.rank == 2 else 32):
         raise Declined("each sample has too few places to fill a vector: put more places in one grid")
     is_mask = geometry.args[0] == MODES["nearest"] and geometry.channels == 1
     if is_mask and geometry.op.rank == 2 and geometry.batch > 1 and task.dtype.itemsize > 2:
