@@ -30,7 +30,7 @@ from dnnl_ops.torch_private.eager import (
 )
 from dnnl_ops.torch_private.shortcuts import is_tracing
 
-_TINY = "the tensor is so small that PyTorch is as fast: batch such calls, if they add up"
+_TINY = "the call is so small, or so near a copy, that PyTorch is as fast: batch small calls if they add up"
 _NO_AUTOCAST = Autocast.NOTHING  # An enum's member is slow to look up.
 _PLAIN_OPERANDS = frozenset((*PLAIN_TYPES, type(None)))
 

@@ -95,6 +95,8 @@ def test_a_view_is_read_in_place_and_not_copied_for_onednn():
     [
         ("reflect", (1, 1, 1, 1), (8, 512, 6, 6), True, "stock"),
         ("reflect", (1, 1, 1, 1), (8, 64, 14, 14), True, "simd"),
+        ("reflect", (1, 1, 1, 1), (1, 64, 64, 64), False, "stock"),
+        ("reflect", (1, 1, -1, 1), (1, 64, 64, 64), False, "simd"),
         ("replicate", (30, 30, 0, 0), (1, 8, 64, 64), True, "stock"),
         ("replicate", (5, 5, 5, 5), (1, 8, 64, 64), True, "simd"),
         ("circular", (1, 1, 1, 1), (2, 64, 64, 2), False, "stock"),

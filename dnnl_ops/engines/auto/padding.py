@@ -4,6 +4,7 @@ from math import prod
 from types import ModuleType
 
 from dnnl_ops.engines import Declined, Task, simd
+from dnnl_ops.problem.geometry import dense_strides, same_layout
 from dnnl_ops.problem.padding import CircularPad, PadGeometry
 
 _K = 1024
@@ -19,11 +20,20 @@ def is_tiny(task: Task[PadGeometry], training: bool) -> bool:
         return False
     if task.dtype.itemsize == 2 and _stock_keeps_up(geometry):
         return True
+    if not training and _is_a_copy_of_rows(geometry):
+        return True
     if geometry.output_channels_last and geometry.channels >= 8:
         least = 4096 * _K
     else:
         least = 32 * _K if training else 128 * _K if geometry.op.rank > 1 else 4 * _K
     return prod(geometry.output_shape) < least
+
+
+def _is_a_copy_of_rows(geometry: PadGeometry) -> bool:
+    """Stock copies the rows of dense NCHW images at the speed of memory, unless it crops."""
+    rank, crops = geometry.op.rank, min(geometry.args[0]) < 0
+    is_dense = same_layout(geometry.shape, geometry.strides, dense_strides(geometry.shape, rank, False))
+    return rank > 1 and is_dense and not crops and geometry.shape[-1] >= 32
 
 
 def _rounds_twice(geometry: PadGeometry) -> bool:
