@@ -23,9 +23,8 @@ def is_tiny(task: Task[PadGeometry], training: bool) -> bool:
     if not training and _is_a_copy_of_rows(geometry):
         return True
     if geometry.output_channels_last and geometry.channels >= 8:
-        least = 4096 * _K
-    else:
-        least = 32 * _K if training else 128 * _K if geometry.op.rank > 1 else 4 * _K
+        return not training or prod(geometry.output_shape) < 4096 * _K
+    least = 32 * _K if training else 128 * _K if geometry.op.rank > 1 else 4 * _K
     return prod(geometry.output_shape) < least
 
 
