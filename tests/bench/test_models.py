@@ -1,4 +1,5 @@
 from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -68,7 +69,8 @@ def test_the_backend_and_inductor_get_the_same_settings(small_networks, measured
 
 
 def test_optimize_meets_the_runtimes_at_each_batch_size(small_networks, measured, bench):
-    pytest.importorskip("onnxruntime"), pytest.importorskip("openvino")
+    if not (find_spec("onnxruntime") and find_spec("openvino")):  # An import here would turn on telemetry.
+        pytest.skip("needs the peers extra")
     chosen = [f"--contestant={name}" for name in ("channels_last", "optimize", "onnxruntime", "openvino")]
     results, _ = measured("--models", "--filter", "googlenet", "--batch", "1", "--batch", "3", *chosen)
     assert [case["shape"][0] for case in results["cases"]] == [1, 3]

@@ -176,10 +176,10 @@ def test_only_patches_the_named_families(run):
     source = """
         import torch, torch.nn.functional as F
         x = torch.ones(8, 8, 64, 64)
-        F.max_pool2d(x, 2), torch.max_pool2d(x, 2), F.pad(x, (1, 1, 1, 1), "replicate")
+        F.max_pool2d(x, 2), torch.max_pool2d(x, 2), F.pad(x, (1, 1, 1, 1), "circular")
     """
     code, _, err = run(source, "--only", "padding, filters", "--report", "program.py")
-    assert code == 0 and "1 of 1 calls" in err and "replication_pad2d" in err
+    assert code == 0 and "1 of 1 calls" in err and "circular_pad2d" in err
 
 
 @pytest.mark.usefixtures("dpcpp")

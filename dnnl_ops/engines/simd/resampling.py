@@ -82,7 +82,8 @@ def _stock_runs_plain_code(task: Task[InterpolationGeometry]) -> bool:
     # The general linear kernel of torch 2.8's wheels. RGB images on one thread take the other kernel.
     is_lone_rgb = op.rank == 2 and geometry.channels == 3 and torch.get_num_threads() == 1
     is_general = not (is_lone_rgb or _stock_goes_by_pixel(geometry))
-    return op.mode is Mode.LINEAR and is_general and torch.__version__ < "2.9"
+    is_float32 = task.dtype is not torch.float64
+    return op.mode is Mode.LINEAR and is_general and is_float32 and torch.__version__ < "2.9"
 
 
 def _stock_goes_by_pixel(geometry: InterpolationGeometry) -> bool:
