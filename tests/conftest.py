@@ -92,7 +92,9 @@ def python(tmp_path):
             text=True,
             timeout=600,
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        # A CUDA build of torch says this when Inductor starts on a machine without a GPU.
+        errors = [line for line in done.stderr.splitlines() if "No CUDA runtime is found" not in line]
+        assert (done.returncode, errors) == (0, [])
         return done.stdout
 
     return run

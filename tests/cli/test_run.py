@@ -231,4 +231,4 @@ def test_a_torchvision_script_that_knows_nothing_of_us_trains_on_the_device(run,
     stock = subprocess.check_output([sys.executable, "program.py", "cpu"], cwd=tmp_path, text=True)
     assert code == 0, err
     assert list(map(float, out.split())) == pytest.approx(list(map(float, stock.split())), rel=1e-4)
-    assert len(re.findall(r"max_pool2d +(forward|backward) .* (simd|onednn)", err)) == 6
+    assert set(re.findall(r"max_pool2d +(forward|backward) .* simd", err)) == {"forward", "backward"}
