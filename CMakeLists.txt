@@ -14,8 +14,7 @@ add_library(old_libstdcxx STATIC cmake/old_libstdcxx.cpp)
 set_target_properties(old_libstdcxx PROPERTIES POSITION_INDEPENDENT_CODE ON)
 link_libraries(old_libstdcxx)
 
-add_subdirectory(device/kernels)
-add_subdirectory(device/plan)
+add_subdirectory(kernels)
 
 option(DNNL_OPS_ONEDNN "Put a private copy of oneDNN into the wheel" ON)
 if(SKBUILD AND DNNL_OPS_ONEDNN AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

@@ -20,8 +20,8 @@ INSTALLED := $(VENV)/installed.$(WHEEL)
 TOOLS := PATH="$(CURDIR)/build/tools/bin:$$PATH"
 PIP := -m pip --quiet --disable-pip-version-check
 SOURCES := pyproject.toml CMakeLists.txt \
-  $(shell find cmake dnnl_ops benchmarks/targets device fallback -type f -not -path "*__pycache__*")
-KERNEL_TESTS := $(filter-out tests/engines/test_auto% %dnnl.py %onednn.py,$(wildcard tests/engines/test_*.py))
+  $(shell find cmake dnnl_ops benchmarks/targets kernels device fallback -type f -not -path "*__pycache__*")
+KERNEL_TESTS := $(filter-out tests/engines/test_auto% %onednn.py,$(wildcard tests/engines/test_*.py))
 SANITIZED := build/sanitized$(addprefix -,$(ISA))
 extras = $(addprefix $(VENV)/extra.,$(1) $(EXTRAS))
 
@@ -55,7 +55,7 @@ sweep: $(call extras,test) $(INSTALLED)
 lint: $(call extras,test lint)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/clang-format --dry-run --Werror $$(find cmake device fallback -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
+	$(BIN)/clang-format --dry-run --Werror $$(find cmake kernels device fallback -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 

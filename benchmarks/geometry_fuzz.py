@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 import dnnl_ops
-from dnnl_ops.engines.simd import library
+from dnnl_ops.native import library
 
 ONEDNN_NAMES = {"avx2": "AVX2", "avx512": "AVX512_CORE"}
 AT_ONCE, IN_A_CHILD = 40, 1000

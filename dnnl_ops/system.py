@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 import dnnl_ops
-from dnnl_ops.engines import Declined, libdnnl
-from dnnl_ops.engines.simd import library as simd
+from dnnl_ops.native import Declined, libdnnl
+from dnnl_ops.native import library as simd
 from dnnl_ops.problem.ops import OPS
 from dnnl_ops.routing import settings
 from dnnl_ops.routing.cache import plan_for

@@ -10,8 +10,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import dnnl_ops
-from dnnl_ops.engines.simd import library as simd
-from dnnl_ops.inference import native
+from dnnl_ops.native import library as simd
 from dnnl_ops.routing import cache
 from dnnl_ops.versions import torch_is_old
 
@@ -31,7 +30,7 @@ def pytest_configure(config):
         simd.instruction_sets()  # The installed baseline library answers, as the directory may lack one.
         simd._load.cache_clear()
         simd._best.cache_clear()
-        simd.native_directory = native.native_directory = directory.resolve
+        simd.native_directory = directory.resolve
 
 
 @pytest.fixture(autouse=True)

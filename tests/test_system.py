@@ -10,7 +10,7 @@ import torch
 
 import dnnl_ops
 from dnnl_ops import system, versions
-from dnnl_ops.engines.simd import library as simd
+from dnnl_ops.native import library as simd
 
 
 def info(**environment):

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import dnnl_ops
-from dnnl_ops.engines import libdnnl
 from dnnl_ops.installation import native_directory
+from dnnl_ops.native import libdnnl
 
 ROOT = Path(__file__).parents[1]
 BASELINE = native_directory() / "libkernels_baseline.so"

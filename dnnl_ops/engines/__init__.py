@@ -12,15 +12,10 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from dnnl_ops import forks
 from dnnl_ops.problem.geometry import Geometry
 from dnnl_ops.problem.op import Operands
 
 _Geometry = TypeVar("_Geometry", bound=Geometry, covariant=True)
-
-
-class Declined(Exception):
-    """The engine cannot give stock's answer to this call, or not as fast. The message says why."""
 
 
 class Indices(IntEnum):
@@ -50,8 +45,3 @@ class Kernel(NamedTuple):
     run: Callable[[Tensor, Tensor, Tensor | None, Tensor | None, Operands], None]
     writes_indices: bool = False
     strided: bool = False  # whether, going forward, it reads the input in place, by the geometry's strides
-
-
-def threads() -> int:
-    """How many threads a kernel may use now. The call also makes a new thread adopt torch's setting."""
-    return 1 if forks.team_is_lost else torch.get_num_threads()

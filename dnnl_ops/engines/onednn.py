@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from typing_extensions import assert_never
 
-from dnnl_ops.engines import Declined, Indices, Kernel, Task, libdnnl, threads
-from dnnl_ops.engines.libdnnl import DIFF_DST, DIFF_SRC, DST, SRC, WORKSPACE, Pooling, Primitive
+from dnnl_ops.engines import Indices, Kernel, Task
+from dnnl_ops.native import Declined, libdnnl, threads
+from dnnl_ops.native.libdnnl import DIFF_DST, DIFF_SRC, DST, SRC, WORKSPACE, Pooling, Primitive
 from dnnl_ops.problem.arguments import INT32_LIMIT
 from dnnl_ops.problem.geometry import dense_strides
 from dnnl_ops.problem.pooling import PoolGeometry, Reduction

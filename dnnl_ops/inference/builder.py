@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference import native
 from dnnl_ops.inference.native import IDENTITY, Activation, Operation
 from dnnl_ops.inference.values import ABSOLUTE, Buffer, Value, innermost, strides_in
 from dnnl_ops.inference.weights import Weights, padded
+from dnnl_ops.native import Declined
 from dnnl_ops.problem.geometry import Sizes
 
 NOTHING = Value(Buffer(0, ABSOLUTE), 0, (), ())

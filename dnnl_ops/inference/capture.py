@@ -10,9 +10,9 @@ import torch
 from torch import nn
 from torch.fx import GraphModule
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference.partition import partition
 from dnnl_ops.inference.watch import Watch
+from dnnl_ops.native import Declined
 from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private.dynamo import Frame, fix_inputs
 from dnnl_ops.torch_private.modules import hooks

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference.capture import Capture
+from dnnl_ops.native import Declined
 from dnnl_ops.routing import report, settings
 from dnnl_ops.torch_private.eager import uncompiled
 from dnnl_ops.torch_private.modules import is_observed

@@ -1,4 +1,4 @@
-"""The Python side of device/plan/plan.h."""
+"""The Python side of the headers of the steps."""
 
 import ctypes
 import math
@@ -7,9 +7,7 @@ from functools import cache
 from struct import Struct
 from typing import NamedTuple
 
-from dnnl_ops.engines import Declined
-from dnnl_ops.engines.simd import library as simd
-from dnnl_ops.installation import load_library, native_directory
+from dnnl_ops.native import steps
 
 RANK = 8
 NO_MEMORY, NOT_FINITE = 1, 2
@@ -49,32 +47,12 @@ class Operation(IntEnum):
     PRELU = 6
 
 
-STEP = Struct("PP6q")
 CONVOLUTION = Struct("6q18qP" + "PPqqqdd" + "PPd")
 ELEMENTWISE = Struct(f"qqqdd{4 * RANK}q")
 NORM = Struct("6qPPd")
 
 
-@cache
-def _load(isa: str) -> ctypes.CDLL:
-    loaded = load_library(native_directory() / f"libplan_{isa}.so")
-    pointer = ctypes.c_void_p
-    loaded.dnnl_ops_plan_run.argtypes = [pointer, ctypes.c_int64, pointer, ctypes.c_int, pointer]
-    return loaded
-
-
-def library() -> ctypes.CDLL:
-    if (isa := simd.instruction_set()) == "baseline":
-        raise Declined("plans need AVX2 or AVX-512")
-    try:
-        return _load(isa)
-    except OSError as error:
-        raise Declined(f"the plans' kernels did not load; reinstall dnnl-ops ({error})") from None
-
-
-@cache
-def address(owner: ctypes.CDLL, entry: str) -> int:
-    return ctypes.cast(getattr(owner, entry), ctypes.c_void_p).value or 0
+library, address = steps.kernels, steps.address
 
 
 class Tiling(NamedTuple):

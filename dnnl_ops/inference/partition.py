@@ -10,7 +10,6 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference import layers, native
 from dnnl_ops.inference.constants import ancestors, find_constants
 from dnnl_ops.inference.graphs import is_tensor, name_of, routed
@@ -18,6 +17,7 @@ from dnnl_ops.inference.layers.convolution import Convolution
 from dnnl_ops.inference.layers.layer import Layer, Scalar, View
 from dnnl_ops.inference.program import Program, note
 from dnnl_ops.inference.segment import Segment
+from dnnl_ops.native import Declined
 from dnnl_ops.routing.report import open_reports
 
 Stretch = dict[Node, Layer]

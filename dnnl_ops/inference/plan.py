@@ -3,17 +3,17 @@
 import ctypes
 from array import array
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dnnl_ops.engines import Declined, threads
 from dnnl_ops.inference import native
 from dnnl_ops.inference.builder import Builder
 from dnnl_ops.inference.memory import lay_out, shared_arena
 from dnnl_ops.inference.values import ARENA, Value
+from dnnl_ops.native import Declined, threads
+from dnnl_ops.native.steps import executor
 from dnnl_ops.problem.geometry import Sizes, same_layout
 from dnnl_ops.routing import report
 from dnnl_ops.torch_private.shortcuts import empty_on_cpu
@@ -38,14 +38,23 @@ class Plan:
         self.arena_bytes = lay_out(buffer for buffer in builder.buffers if buffer.place == ARENA)
 
         steps = builder.steps
-        self._problems = array("q", b"".join(step.problem for step in steps))
-        starts = accumulate((len(step.problem) for step in steps), initial=self._problems.buffer_info()[0])
         self._steps = b"".join(
-            native.STEP.pack(step.entry, start, *_find(step.source), *_find(step.target), *_find(step.extra))
-            for step, start in zip(steps, starts, strict=False)
+            array(
+                "q",
+                (
+                    step.entry,
+                    3,
+                    len(step.problem) // 8,
+                    *_find(step.source),
+                    *_find(step.target),
+                    *_find(step.extra),
+                ),
+            ).tobytes()
+            + step.problem
+            for step in steps
         )
         self._layers, self._labels = [step.layer for step in steps], builder.labels
-        self._run = builder.weights.library.dnnl_ops_plan_run
+        self._run = executor(builder.weights.library)
 
     def run(self, addresses: list[int]) -> list[Any]:
         """The outputs, in fresh memory, for inputs at these addresses."""

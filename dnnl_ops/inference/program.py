@@ -6,13 +6,13 @@ from typing import Any
 from torch import Tensor
 from torch.fx import Node
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference import fusion
 from dnnl_ops.inference.builder import Builder
 from dnnl_ops.inference.graphs import evaluate, is_tensor, name_of, routed
 from dnnl_ops.inference.layers.layer import Layer, Scalar, View
 from dnnl_ops.inference.values import ARENA, Buffer, Value
 from dnnl_ops.inference.weights import Weights
+from dnnl_ops.native import Declined
 from dnnl_ops.routing import report
 from dnnl_ops.torch_private.dynamo import example
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference.builder import Builder
 from dnnl_ops.inference.plan import Plan
 from dnnl_ops.inference.program import Program
 from dnnl_ops.inference.values import Value, order_of, strides_in
 from dnnl_ops.inference.weights import Weights
+from dnnl_ops.native import Declined
 from dnnl_ops.problem.geometry import Sizes
 from dnnl_ops.routing import report
 from dnnl_ops.routing.guard import to_stock

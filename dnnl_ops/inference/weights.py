@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference import native
 from dnnl_ops.inference.graphs import evaluate
 from dnnl_ops.inference.memory import allocate
+from dnnl_ops.native import Declined
 from dnnl_ops.torch_private.modules import version
 
 _Made = TypeVar("_Made")

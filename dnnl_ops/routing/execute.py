@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops.engines import Declined
+from dnnl_ops.native import Declined
 from dnnl_ops.problem.op import Op, Operands
 from dnnl_ops.routing import report, settings
 from dnnl_ops.routing.guard import to_stock

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dnnl_ops.engines import Declined, Indices, Kernel, Task, onednn, simd
+from dnnl_ops.engines import Indices, Kernel, Task, onednn, simd
 from dnnl_ops.engines.auto import RULES
+from dnnl_ops.native import Declined
 from dnnl_ops.problem.geometry import Sizes, dense_strides, same_layout
 from dnnl_ops.problem.op import Operands
 from dnnl_ops.torch_private.quantized import empty_quantized

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from dnnl_ops import environment
-from dnnl_ops.engines.simd import library as simd
+from dnnl_ops.native import library as simd
 
 
 @pytest.fixture(params=environment.INSTRUCTION_SETS)

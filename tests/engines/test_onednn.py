@@ -11,7 +11,8 @@ from support.oracle import Call, assert_same, channels_last, check, engines
 
 import dnnl_ops
 from dnnl_ops import functional
-from dnnl_ops.engines import libdnnl, onednn
+from dnnl_ops.engines import onednn
+from dnnl_ops.native import libdnnl
 
 pytestmark = pytest.mark.usefixtures("onednn_library")
 TESTS = Path(__file__).parents[1]

@@ -22,8 +22,8 @@ from support.resampling import (
 
 import dnnl_ops
 from dnnl_ops import functional
-from dnnl_ops.engines.simd import library as simd
 from dnnl_ops.engines.simd.resampling import interpolation_kernel
+from dnnl_ops.native import library as simd
 from dnnl_ops.problem.ops import FAMILIES
 from dnnl_ops.routing.cache import plan_for
 

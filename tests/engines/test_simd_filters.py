@@ -11,7 +11,8 @@ from support.oracle import assert_same, assert_sum, channels_last
 
 import dnnl_ops
 from dnnl_ops.engines import Indices, Task
-from dnnl_ops.engines.simd import filters, library
+from dnnl_ops.engines.simd import filters
+from dnnl_ops.native import library
 from dnnl_ops.problem.ops import OPS
 
 PASSES, IN_PLACE, PER_LANE, WINDOW_3X3 = 1, 2, 4, 8  # as in filters.h

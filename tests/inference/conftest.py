@@ -4,7 +4,7 @@ from support.networks import Block, ready, unit
 from torch import nn
 
 from dnnl_ops import environment
-from dnnl_ops.engines.simd import library as simd
+from dnnl_ops.native import library as simd
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def needs_plans():
 
 @pytest.fixture(params=["avx2", "avx512"])
 def isa(request, monkeypatch):
-    is_built = (simd.native_directory() / f"libplan_{request.param}.so").exists()
+    is_built = (simd.native_directory() / f"libkernels_{request.param}.so").exists()
     if request.param not in simd.instruction_sets() or not is_built:
         pytest.skip(f"this CPU or build has no {request.param}")
     monkeypatch.setattr(environment, "ISA_CEILING", request.param)

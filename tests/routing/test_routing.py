@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 import dnnl_ops
 from dnnl_ops import functional
-from dnnl_ops.engines import Kernel, libdnnl, simd
+from dnnl_ops.engines import Kernel, simd
+from dnnl_ops.native import libdnnl
 from dnnl_ops.routing import execute
 
 

@@ -11,7 +11,7 @@ from support.oracle import assert_same
 import dnnl_ops
 from dnnl_ops import environment as environment_module
 from dnnl_ops import functional
-from dnnl_ops.engines.simd import library
+from dnnl_ops.native import library
 from dnnl_ops.routing import settings
 
 

@@ -10,7 +10,8 @@ from types import ModuleType
 
 import torch
 
-from dnnl_ops.engines import Declined, Task, simd
+from dnnl_ops.engines import Task, simd
+from dnnl_ops.native import Declined
 from dnnl_ops.problem.filters import FilterGeometry
 from dnnl_ops.problem.geometry import Sizes
 from dnnl_ops.torch_private.convolution import ONEDNN_DTYPES

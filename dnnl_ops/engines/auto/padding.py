@@ -3,7 +3,8 @@
 from math import prod
 from types import ModuleType
 
-from dnnl_ops.engines import Declined, Task, simd
+from dnnl_ops.engines import Task, simd
+from dnnl_ops.native import Declined
 from dnnl_ops.problem.geometry import dense_strides, same_layout
 from dnnl_ops.problem.padding import CircularPad, PadGeometry
 

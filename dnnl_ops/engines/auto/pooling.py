@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from dnnl_ops.engines import Declined, Indices, Task, onednn, simd
+from dnnl_ops.engines import Indices, Task, onednn, simd
+from dnnl_ops.native import Declined
 from dnnl_ops.problem.geometry import dense_strides, same_layout
 from dnnl_ops.problem.pooling import MaxPool, PoolGeometry, Reduction
 from dnnl_ops.problem.windows import Axis

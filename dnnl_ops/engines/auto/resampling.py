@@ -4,7 +4,8 @@ from math import prod
 from types import ModuleType
 from typing import Any
 
-from dnnl_ops.engines import Declined, Task, simd
+from dnnl_ops.engines import Task, simd
+from dnnl_ops.native import Declined
 from dnnl_ops.problem.grids import MODES, GridSampleGeometry
 from dnnl_ops.problem.interpolation import InterpolationGeometry, Mode
 

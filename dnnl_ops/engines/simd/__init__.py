@@ -1,11 +1,11 @@
-"""Our own kernels (device/kernels), with one module for each family."""
+"""Our own kernels (kernels), with one module for each family."""
 
 from collections.abc import Callable
 from typing import Any
 
 from dnnl_ops.engines import Kernel, Task
 from dnnl_ops.engines.simd import filters, padding, pooling, resampling
-from dnnl_ops.engines.simd.library import floor
+from dnnl_ops.native.library import floor
 from dnnl_ops.problem.op import Family
 
 __all__ = ["NAME", "floor", "prepare"]

@@ -1,12 +1,13 @@
-"""The Python side of device/kernels/filters."""
+"""The Python side of kernels/filters."""
 
 import ctypes
 from math import prod
 
 from torch import Tensor
 
-from dnnl_ops.engines import Declined, Kernel, Task, threads
-from dnnl_ops.engines.simd.library import DTYPES, entry, no_kernel_for, out_of_memory
+from dnnl_ops.engines import Kernel, Task
+from dnnl_ops.native import Declined, threads
+from dnnl_ops.native.library import DTYPES, entry, no_kernel_for, out_of_memory
 from dnnl_ops.problem.arguments import INT32_LIMIT
 from dnnl_ops.problem.filters import FilterGeometry
 from dnnl_ops.problem.geometry import dense_strides

@@ -1,12 +1,13 @@
-"""The Python side of device/kernels/padding."""
+"""The Python side of kernels/padding."""
 
 import ctypes
 from typing import NamedTuple
 
 from torch import Tensor
 
-from dnnl_ops.engines import Kernel, Task, threads
-from dnnl_ops.engines.simd.library import DTYPES, entry, no_kernel_for, out_of_memory
+from dnnl_ops.engines import Kernel, Task
+from dnnl_ops.native import threads
+from dnnl_ops.native.library import DTYPES, entry, no_kernel_for, out_of_memory
 from dnnl_ops.problem.padding import PadGeometry, Side
 
 

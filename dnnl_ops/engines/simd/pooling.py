@@ -1,4 +1,4 @@
-"""The Python side of device/kernels/pooling."""
+"""The Python side of kernels/pooling."""
 
 import ctypes
 from itertools import count, takewhile
@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops.engines import Declined, Kernel, Task, threads
-from dnnl_ops.engines.simd.library import DTYPES, entry, library, no_kernel_for, out_of_memory
+from dnnl_ops.engines import Kernel, Task
+from dnnl_ops.native import Declined, threads
+from dnnl_ops.native.library import DTYPES, entry, library, no_kernel_for, out_of_memory
 from dnnl_ops.problem.arguments import INT32_LIMIT
 from dnnl_ops.problem.geometry import dense_strides, same_layout
 from dnnl_ops.problem.pooling import PoolGeometry, Reduction

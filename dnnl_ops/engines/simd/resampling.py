@@ -1,4 +1,4 @@
-"""The Python side of device/kernels/resampling."""
+"""The Python side of kernels/resampling."""
 
 import ctypes
 import platform
@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops.engines import Declined, Kernel, Task, threads
-from dnnl_ops.engines.simd.library import DTYPES, entry, library, no_kernel_for, out_of_memory
+from dnnl_ops.engines import Kernel, Task
+from dnnl_ops.native import Declined, threads
+from dnnl_ops.native.library import DTYPES, entry, library, no_kernel_for, out_of_memory
 from dnnl_ops.problem.geometry import Geometry, Sizes
 from dnnl_ops.problem.grids import GridSampleGeometry
 from dnnl_ops.problem.interpolation import InterpolationGeometry, Mode

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference.graphs import is_tensor, name_of, obstacle
 from dnnl_ops.inference.layers import activations, arithmetic, convolution, joining, norms, resizing, views
 from dnnl_ops.inference.layers.layer import Call, Layer, Parser, Scalar
+from dnnl_ops.native import Declined
 from dnnl_ops.torch_private.dynamo import example
 
 _PARSERS: dict[Any, Parser] = {

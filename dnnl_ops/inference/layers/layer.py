@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.inference.builder import Builder
 from dnnl_ops.inference.graphs import evaluate, is_tensor
 from dnnl_ops.inference.values import Value
+from dnnl_ops.native import Declined
 from dnnl_ops.torch_private.dynamo import example
 
 

@@ -8,13 +8,15 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from dnnl_ops.engines import Declined, Indices, Task, stock
-from dnnl_ops.engines.simd import library, pooling, resampling
+from dnnl_ops.engines import Indices, Task, stock
+from dnnl_ops.engines.simd import pooling, resampling
 from dnnl_ops.inference.builder import Builder
 from dnnl_ops.inference.graphs import fixed_size, is_tensor, traced_shape
 from dnnl_ops.inference.layers.layer import Call, Layer, Parsers, rank_of, require
 from dnnl_ops.inference.layers.views import reshape
 from dnnl_ops.inference.values import Value, innermost
+from dnnl_ops.native import Declined, library
+from dnnl_ops.native.steps import address
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Op, Signature
 from dnnl_ops.problem.ops import FAMILIES, OPS
@@ -35,7 +37,12 @@ def _run(builder: Builder, op: Op, source: Value, args: tuple[Any, ...]) -> Valu
     task, (entry, describe) = Task(geometry, torch.float32, False, Indices.NONE), _KERNELS[op.family]
     rank = len(source.shape)
     target = builder.temporary(geometry.output_shape, innermost(1 if task.channels_last else rank - 1, rank))
-    return builder.add(entry, bytes(describe(task)), source, target, library=library.library())
+    return builder.add(
+        "dnnl_ops_plan_single_op",
+        address(library.library(), entry).to_bytes(8, "little") + bytes(describe(task)),
+        source,
+        target,
+    )
 
 
 @dataclass(eq=False)

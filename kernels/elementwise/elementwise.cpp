@@ -1,5 +1,5 @@
 // Arithmetic with broadcasting, activations on their own, and copies between layouts.
-#include "epilogue.hpp"
+#include "activation.hpp"
 
 namespace {
 
@@ -138,8 +138,8 @@ KERNEL void interleave(const PlanElementwise& p, const float* source, float* tar
 
 }  // namespace
 
-int dnnl_ops_plan_elementwise(const void* problem, const void* source, void* target, void* extra,
-                              int threads) {
+int dnnl_ops_plan_elementwise(const void* problem, void* const* operands, int threads) {
+  void *source = operands[0], *target = operands[1], *extra = operands[2];
   static constexpr decltype(&transpose) kKernels[] = {
       combine<PLAN_COPY>,   combine<PLAN_ADD>,    combine<PLAN_SUBTRACT>, combine<PLAN_MULTIPLY>,
       combine<PLAN_DIVIDE>, combine<PLAN_AFFINE>, combine<PLAN_PRELU>};
@@ -148,7 +148,8 @@ int dnnl_ops_plan_elementwise(const void* problem, const void* source, void* tar
   return PLAN_DONE;
 }
 
-int dnnl_ops_plan_transpose(const void* problem, const void* source, void* target, void*, int threads) {
+int dnnl_ops_plan_transpose(const void* problem, void* const* operands, int threads) {
+  void *source = operands[0], *target = operands[1];
   const auto& p = *static_cast<const PlanElementwise*>(problem);
   if (const i64 pixels = p.sizes[kRows - 1]; is_shuffle(p)) {
     parallel(threads, pixels, pixels * p.sizes[kRows] * 4, [&](Span own) {

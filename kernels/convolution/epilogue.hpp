@@ -1,16 +1,18 @@
 // What happens to a convolution's sums on their way out.
 #pragma once
 
-#include "activation.hpp"
+#include "convolution.h"
+#include "elementwise/activation.hpp"
+
+// How many inputs some adjacent windows span.
+inline i64 reach(const PlanAxis& axis, i64 outputs) {
+  return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+}
 
 // `count` pixels in a row, and some of their channels.
 struct Patch {
   i64 pixel, count, channel, channels;
 };
-
-// Maps `rows` runs of `count` elements in place, and then adds `residual` to them, if there is one.
-void activate(const PlanActivation& activation, float* data, i64 pitch, i64 rows, i64 count,
-              const float* residual = nullptr, i64 residual_pitch = 0);
 
 // The part that is cheap enough for a kernel's registers is `early`. `late` does the rest, in memory.
 struct Epilogue {

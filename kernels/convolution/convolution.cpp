@@ -1,6 +1,6 @@
 // Any convolution, and linear layers, as a product of windows and packed weights.
 #include "epilogue.hpp"
-#include "product.hpp"
+#include "matmul/product.hpp"
 
 namespace {
 
@@ -293,8 +293,8 @@ class Convolution {
 int dnnl_ops_plan_lanes(void) { return kWidth; }
 int dnnl_ops_plan_panel(void) { return kPanel; }
 
-int dnnl_ops_plan_convolution(const void* problem, const void* source, void* target, void* residual,
-                              int threads) {
+int dnnl_ops_plan_convolution(const void* problem, void* const* operands, int threads) {
+  void *source = operands[0], *target = operands[1], *residual = operands[2];
   const auto& p = *static_cast<const PlanConvolution*>(problem);
   const Epilogue epilogue(p, target, residual);
   Convolution(p, static_cast<const float*>(source), epilogue).run(threads);

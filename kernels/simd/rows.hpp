@@ -3,7 +3,6 @@
 
 #include <memory>
 
-#include "plan.h"
 #include "simd/parallel.hpp"
 
 #define UNROLL _Pragma("GCC unroll 32")
@@ -74,11 +73,6 @@ inline float* workspace(i64 count) {
 // Part `part` of `total` things cut into `parts` nearly equal ones.
 inline Span share(i64 total, i64 parts, i64 part) {
   return {total * part / parts, total * (part + 1) / parts};
-}
-
-// How many inputs some adjacent windows span.
-inline i64 reach(const PlanAxis& axis, i64 outputs) {
-  return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
 }
 
 inline bool inside(i64 position, i64 size) { return uint64_t(position) < uint64_t(size); }

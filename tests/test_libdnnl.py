@@ -7,7 +7,7 @@ import torch
 from support.oracle import Call, channels_last, check, engines
 
 from dnnl_ops import system
-from dnnl_ops.engines import libdnnl
+from dnnl_ops.native import libdnnl
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +89,7 @@ def test_a_tight_address_space_costs_only_onednn(onednn_library, python):
         pool("simd")
         for kib in (1024, 48_000, 200_000):
             with_room(kib)
-        dnnl_ops.engines.libdnnl.library()
+        dnnl_ops.native.libdnnl.library()
         for kib in (64, 128, 100_000):
             with_room(kib)
     """)

@@ -1,4 +1,4 @@
-#include "epilogue.hpp"
+#include "activation.hpp"
 
 KERNEL void activate(const PlanActivation& activation, float* data, i64 pitch, i64 rows, i64 count,
                      const float* residual, i64 residual_pitch) {

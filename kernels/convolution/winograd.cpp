@@ -3,7 +3,7 @@
 // The points are 0, +-sqrt(1/2), +-sqrt(2) and infinity, which round far less than small integers do. Weights
 // are transformed as they are used: kept transformed, they would take four times the memory and its traffic.
 #include "epilogue.hpp"
-#include "product.hpp"
+#include "matmul/product.hpp"
 
 namespace {
 
@@ -234,8 +234,8 @@ class Winograd {
 
 }  // namespace
 
-int dnnl_ops_plan_winograd(const void* problem, const void* source, void* target, void* residual,
-                           int threads) {
+int dnnl_ops_plan_winograd(const void* problem, void* const* operands, int threads) {
+  void *source = operands[0], *target = operands[1], *residual = operands[2];
   const auto& p = *static_cast<const PlanConvolution*>(problem);
   const Epilogue epilogue(p, target, residual);
   return Winograd(p, static_cast<const float*>(source), epilogue).run(threads) ? PLAN_DONE : PLAN_NOT_FINITE;

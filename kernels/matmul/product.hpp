@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "rows.hpp"
+#include "simd/rows.hpp"
 
 // The sums of a tile fill three quarters of the registers.
 constexpr int kTileRows = 6, kTileVectors = VECTOR_BYTES == 64 ? 4 : 2;

@@ -93,8 +93,8 @@ auto choose(const PlanAxis& width) {
 
 }  // namespace
 
-int dnnl_ops_plan_depthwise(const void* problem, const void* source, void* target, void* residual,
-                            int threads) {
+int dnnl_ops_plan_depthwise(const void* problem, void* const* operands, int threads) {
+  void *source = operands[0], *target = operands[1], *residual = operands[2];
   const auto& p = *static_cast<const PlanConvolution*>(problem);
   const Epilogue epilogue(p, target, residual);
   const auto kernel = choose(p.width);

@@ -8,9 +8,9 @@ from functools import cache
 import torch
 
 from dnnl_ops import environment
-from dnnl_ops.engines import Declined, threads
 from dnnl_ops.environment import INSTRUCTION_SETS
 from dnnl_ops.installation import load_library, native_directory
+from dnnl_ops.native import Declined, threads
 
 # In the order of their enum in interface.h.
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.uint8, torch.int8)

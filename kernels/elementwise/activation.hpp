@@ -3,7 +3,8 @@
 
 #include <cmath>
 
-#include "rows.hpp"
+#include "elementwise.h"
+#include "simd/rows.hpp"
 
 // x86's max and min give their second operand if either is NaN.
 inline Floats clamp(Floats v, Floats low, Floats high) {
@@ -81,3 +82,7 @@ inline void with_activation(const PlanActivation& activation, Use use) {
       });
   }
 }
+
+// Maps `rows` runs of `count` elements in place, and then adds `residual` to them, if there is one.
+void activate(const PlanActivation& activation, float* data, i64 pitch, i64 rows, i64 count,
+              const float* residual = nullptr, i64 residual_pitch = 0);

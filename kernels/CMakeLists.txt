@@ -24,7 +24,11 @@ set(avx2_options -DVECTOR_BYTES=32 -mavx2 -mfma -mf16c -mtune=haswell)
 set(avx512_options -DVECTOR_BYTES=64 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c
                    -mtune=skylake-avx512 -mprefer-vector-width=512)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp filters/*.cpp padding/*.cpp pooling/*.cpp resampling/*.cpp)
+# The other folders hold the steps of plans, which need fused multiply-add. The baseline library has none.
+file(GLOB steps CONFIGURE_DEPENDS */*.cpp)
+list(REMOVE_ITEM steps ${sources})
+set_source_files_properties(${steps} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 # Parsing the headers takes longer than compiling most files, so the files of these folders are compiled as one.
 option(CMAKE_UNITY_BUILD "Turn off to compile only the files that you change" ON)
 foreach(folder padding pooling resampling)
@@ -34,6 +38,9 @@ endforeach()
 
 foreach(isa IN LISTS DNNL_OPS_ISAS)
   add_library(kernels_${isa} SHARED ${sources})
+  if(NOT isa STREQUAL baseline)
+    target_sources(kernels_${isa} PRIVATE ${steps})
+  endif()
   target_include_directories(kernels_${isa} PRIVATE .)
   set_target_properties(kernels_${isa} PROPERTIES
     CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON CXX_SCAN_FOR_MODULES OFF UNITY_BUILD_MODE GROUP

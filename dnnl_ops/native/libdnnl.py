@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dnnl_ops.engines import Declined
 from dnnl_ops.installation import load_library, native_directory
+from dnnl_ops.native import Declined
 
 # From dnnl_types.h.
 DATA_TYPES = {torch.float32: 3, torch.int8: 5, torch.uint8: 6}

@@ -1,7 +1,9 @@
 // Norms that take their statistics from the input.
+#include "norm.h"
+
 #include <cmath>
 
-#include "rows.hpp"
+#include "simd/rows.hpp"
 
 namespace {
 
@@ -52,7 +54,8 @@ KERNEL void normalise_pixel(const PlanNorm& p, const float* from, float* to) {
 
 }  // namespace
 
-int dnnl_ops_plan_moments(const void* problem, const void* source, void* target, void*, int threads) {
+int dnnl_ops_plan_moments(const void* problem, void* const* operands, int threads) {
+  void *source = operands[0], *target = operands[1];
   const auto& p = *static_cast<const PlanNorm*>(problem);
   const Pieces blocks(p.pixels, std::clamp<i64>(16 * 1024 / p.channels, 64, 512));
   const i64 tasks = p.batch * blocks.count, members = p.channels / p.groups;
@@ -89,7 +92,8 @@ int dnnl_ops_plan_moments(const void* problem, const void* source, void* target,
   return PLAN_DONE;
 }
 
-int dnnl_ops_plan_finite(const void* problem, const void* source, void*, void*, int threads) {
+int dnnl_ops_plan_finite(const void* problem, void* const* operands, int threads) {
+  void* source = operands[0];
   const auto& p = *static_cast<const PlanNorm*>(problem);
   std::atomic<bool> is_finite = true;
   parallel(threads, p.pixels, p.pixels * p.channels, [&](Span own) {
@@ -103,7 +107,8 @@ int dnnl_ops_plan_finite(const void* problem, const void* source, void*, void*, 
   return is_finite ? PLAN_DONE : PLAN_NOT_FINITE;
 }
 
-int dnnl_ops_plan_layer_norm(const void* problem, const void* source, void* target, void*, int threads) {
+int dnnl_ops_plan_layer_norm(const void* problem, void* const* operands, int threads) {
+  void *source = operands[0], *target = operands[1];
   const auto& p = *static_cast<const PlanNorm*>(problem);
   parallel(threads, p.batch * p.pixels, p.batch * p.pixels * p.channels * 3, [&](Span own) {
     for (i64 i = own.begin; i < own.end; ++i)

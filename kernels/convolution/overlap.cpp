@@ -19,8 +19,8 @@ std::vector<std::vector<i64>> arrivals(const PlanAxis& axis, i64 pixel_step, i64
 
 }  // namespace
 
-int dnnl_ops_plan_overlap(const void* problem, const void* source, void* target, void* residual,
-                          int threads) {
+int dnnl_ops_plan_overlap(const void* problem, void* const* operands, int threads) {
+  void *source = operands[0], *target = operands[1], *residual = operands[2];
   const auto& p = *static_cast<const PlanConvolution*>(problem);
   const Epilogue epilogue(p, target, residual);
   const i64 line = p.width.input * p.source_pitch, plane = p.height.input * line;
