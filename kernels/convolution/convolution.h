@@ -10,8 +10,8 @@
 extern "C" {
 #endif
 
-/* What becomes of a sum: activation(sum * scale + shift + residual). The residual is the step's `extra`.
-   Both vectors have an element for each channel, and can be read a panel's width past their end. */
+/* What becomes of a sum: activation(sum * scale + shift + residual). Both vectors have an element for each
+   channel, and can be read a panel's width past their end. */
 typedef struct {
   const float *scale, *shift;
   int64_t residual_pitch;
@@ -25,11 +25,15 @@ typedef struct {
 } PlanAxis;
 
 typedef struct {
-  int64_t batch, groups;
-  int64_t inputs, outputs; /* the channels of one group */
-  int64_t source_pitch, target_pitch;
+  int64_t batch, source_pitch, target_pitch;
   PlanAxis depth, height, width;
+  int64_t groups, inputs, outputs; /* the channels are those of one group */
+  /* [groups, panels, kernel depth, height, width, inputs, panel]. A group's last panel is as many vectors
+     wide as it needs. With one input and one output in each of several groups: [depth, height, width,
+     groups]. */
   const float* weights;
+  /* Null unless these weights allow Winograd's method. See winograd_guard.hpp. */
+  const float* profile;
   PlanEpilogue epilogue;
   /* If given, a 1x1 convolution reads max(source * scale + shift, floor). */
   const float *source_scale, *source_shift;
@@ -40,17 +44,13 @@ typedef struct {
 DNNL_OPS_EXPORT int dnnl_ops_plan_lanes(void);
 DNNL_OPS_EXPORT int dnnl_ops_plan_panel(void);
 
-/* Weights are [groups, panels, kernel depth, height, width, inputs, panel]. A group's last panel is as many
-   vectors wide as it needs. */
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_convolution;
-/* The same, for one group, height and width 3, and no stride or dilation there. A NaN or an infinity would
-   spread over its whole tile, so it answers PLAN_NOT_FINITE if it meets one. */
-DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_winograd;
-/* One input and one output in each group. Weights are [kernel depth, height, width, groups]. */
-DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_depthwise;
-/* The second half of a transposed convolution. The source holds [groups, kernel depth, height, width,
-   outputs] for each pixel, and tap k of pixel i is added to pixel i * stride - padding + k * dilation. */
-DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_overlap;
+/* The kernel that it would run. */
+DNNL_OPS_EXPORT const char* dnnl_ops_plan_convolution_kernel(const PlanConvolution* problem);
+
+/* Tap k of input pixel i is added to pixel i * stride - padding + k * dilation. Weights are always in panels.
+ */
+DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_transposed_convolution;
 
 #ifdef __cplusplus
 }

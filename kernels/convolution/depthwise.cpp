@@ -1,5 +1,5 @@
 // Depthwise layers. A band of the input is copied with its padding, so that the sums meet no border.
-#include "epilogue.hpp"
+#include "kernels.hpp"
 
 namespace {
 
@@ -93,10 +93,8 @@ auto choose(const PlanAxis& width) {
 
 }  // namespace
 
-int dnnl_ops_plan_depthwise(const void* problem, void* const* operands, int threads) {
-  void *source = operands[0], *target = operands[1], *residual = operands[2];
-  const auto& p = *static_cast<const PlanConvolution*>(problem);
-  const Epilogue epilogue(p, target, residual);
+void convolve_depthwise(const PlanConvolution& p, const float* source, const Epilogue& epilogue,
+                        int threads) {
   const auto kernel = choose(p.width);
   const i64 columns = reach(p.width, round_up(p.width.output, kRun)), planes = p.batch * p.depth.output;
   const i64 fitting =
@@ -121,11 +119,10 @@ int dnnl_ops_plan_depthwise(const void* problem, void* const* operands, int thre
       cover(channels.size(), [&](i64 c, i64 lanes) {
         const Band band{
             plane / p.depth.output, plane % p.depth.output, {y, y + count}, channels.begin + c, lanes};
-        fill(p, static_cast<const float*>(source), band, copy, lines, columns);
+        fill(p, source, band, copy, lines, columns);
         kernel(p, epilogue, band, copy, lines, columns);
       });
       epilogue.late({row * p.width.output, count * p.width.output, channels.begin, channels.size()});
     }
   });
-  return PLAN_DONE;
 }

@@ -2,7 +2,7 @@
 //
 // The points are 0, +-sqrt(1/2), +-sqrt(2) and infinity, which round far less than small integers do. Weights
 // are transformed as they are used: kept transformed, they would take four times the memory and its traffic.
-#include "epilogue.hpp"
+#include "kernels.hpp"
 #include "matmul/product.hpp"
 
 namespace {
@@ -234,9 +234,15 @@ class Winograd {
 
 }  // namespace
 
-int dnnl_ops_plan_winograd(const void* problem, void* const* operands, int threads) {
-  void *source = operands[0], *target = operands[1], *residual = operands[2];
-  const auto& p = *static_cast<const PlanConvolution*>(problem);
-  const Epilogue epilogue(p, target, residual);
-  return Winograd(p, static_cast<const float*>(source), epilogue).run(threads) ? PLAN_DONE : PLAN_NOT_FINITE;
+// Whether it saves more products than its transforms cost. Those of the weights are paid once.
+bool suits_winograd(const PlanConvolution& p) {
+  for (const PlanAxis& axis : {p.height, p.width})
+    if (axis.kernel != 3 || axis.stride != 1 || axis.dilation != 1) return false;
+  const double tiles = p.batch * p.depth.output * ceil_div(p.height.output, 4) * ceil_div(p.width.output, 4);
+  const double overhead = 1 + 24.0 / p.inputs + 24.0 / p.outputs;
+  return 4 * (tiles * overhead + 5) < p.batch * p.depth.output * p.height.output * p.width.output;
+}
+
+void convolve_winograd(const PlanConvolution& p, const float* source, const Epilogue& epilogue, int threads) {
+  if (!Winograd(p, source, epilogue).run(threads)) convolve_direct(p, source, epilogue, threads);
 }

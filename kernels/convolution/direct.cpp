@@ -1,5 +1,5 @@
-// Any convolution, and linear layers, as a product of windows and packed weights.
-#include "epilogue.hpp"
+// Any convolution, as a product of windows and packed weights.
+#include "kernels.hpp"
 #include "matmul/product.hpp"
 
 namespace {
@@ -137,24 +137,19 @@ class Convolution {
     const i64 panels = p_.groups * panels_;
     const Grid grid(threads, pixels, panels, p_.groups > 1 ? 0 : 0.6, 8);
     const i64 work = (pixels + 4) * panels * (depth_ + 16) * 2;
-    if (const i64 rows = pixels / p_.width.output; slides() && rows >= 4)
-      return parallel(threads, rows, work, [&](Span own) { slide(own); });
     parallel(threads, grid.down * grid.across, work, [&](Span tasks) {
       for (i64 task = tasks.begin; task < tasks.end; ++task)
         run(share(pixels, grid.down, task / grid.across), share(panels, grid.across, task % grid.across));
     });
   }
 
- private:
-  // With few channels in or out, gathering each window would take as long as its products.
-  bool slides() const {
-    const PlanAxis height = p_.height, width = p_.width;
-    return (p_.inputs <= 8 || p_.outputs <= 32 || (p_.groups > 1 && p_.outputs <= 64)) &&
-           is_pointwise(p_.depth) && width.kernel > 1 && height.dilation == 1 && width.dilation == 1 &&
-           width.output >= kTileRows &&
-           height.kernel * reach(width, width.output) * p_.inputs <= 4 * kBlockElements;
+  void slide(int threads) const {
+    const i64 rows = p_.batch * p_.depth.output * p_.height.output;
+    parallel(threads, rows, rows * p_.width.output * p_.groups * panels_ * (depth_ + 16) * 2,
+             [&](Span own) { slide(own); });
   }
 
+ private:
   // Copies a band of the input with its padding, one group at a time, and reads the windows in that copy.
   void slide(Span rows) const {
     const PlanAxis height = p_.height, width = p_.width;
@@ -290,13 +285,19 @@ class Convolution {
 
 }  // namespace
 
-int dnnl_ops_plan_lanes(void) { return kWidth; }
-int dnnl_ops_plan_panel(void) { return kPanel; }
+// With few channels in or out, gathering each window would take as long as its products.
+bool suits_sliding(const PlanConvolution& p) {
+  const PlanAxis height = p.height, width = p.width;
+  return (p.inputs <= 8 || p.outputs <= 32 || (p.groups > 1 && p.outputs <= 64)) && is_pointwise(p.depth) &&
+         width.kernel > 1 && height.dilation == 1 && width.dilation == 1 && width.output >= kTileRows &&
+         p.batch * p.depth.output * height.output >= 4 &&
+         height.kernel * reach(width, width.output) * p.inputs <= 4 * kBlockElements;
+}
 
-int dnnl_ops_plan_convolution(const void* problem, void* const* operands, int threads) {
-  void *source = operands[0], *target = operands[1], *residual = operands[2];
-  const auto& p = *static_cast<const PlanConvolution*>(problem);
-  const Epilogue epilogue(p, target, residual);
-  Convolution(p, static_cast<const float*>(source), epilogue).run(threads);
-  return PLAN_DONE;
+void convolve_direct(const PlanConvolution& p, const float* source, const Epilogue& epilogue, int threads) {
+  Convolution(p, source, epilogue).run(threads);
+}
+
+void convolve_sliding(const PlanConvolution& p, const float* source, const Epilogue& epilogue, int threads) {
+  Convolution(p, source, epilogue).slide(threads);
 }

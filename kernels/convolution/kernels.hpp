@@ -1,0 +1,10 @@
+// The kernels among which api.cpp chooses.
+#pragma once
+
+#include "epilogue.hpp"
+
+using ConvolutionKernel = void(const PlanConvolution&, const float* source, const Epilogue&, int threads);
+ConvolutionKernel convolve_direct, convolve_sliding, convolve_winograd, convolve_depthwise;
+
+bool suits_sliding(const PlanConvolution&);
+bool suits_winograd(const PlanConvolution&);
