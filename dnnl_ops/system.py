@@ -12,7 +12,7 @@ from dnnl_ops.native import Declined, libdnnl
 from dnnl_ops.native import library as simd
 from dnnl_ops.problem.ops import OPS
 from dnnl_ops.routing import settings
-from dnnl_ops.routing.cache import plan_for
+from dnnl_ops.routing.cache import route_for
 
 
 def cpu_name() -> str:
@@ -27,12 +27,12 @@ def cpu_name() -> str:
 def _engine(name: str, detail: Callable[[], str]) -> str:
     """Try the engine on a small pool, whatever the switch says, and tell how it went."""
     input = torch.arange(64.0, dtype=torch.float32, device="cpu").view(1, 1, 8, 8)
-    plan = plan_for(OPS["avg_pool2d"], input, (), (2,), False, False)
-    kernels, reason = plan.choices[name]
+    route = route_for(OPS["avg_pool2d"], input, (), (2,), False, False)
+    kernels, reason = route.choices[name]
     if not kernels:
         return f"unavailable: {reason}"
     try:
-        plan.launch(kernels[0][1], input, (), None)
+        route.launch(kernels[0][1], input, (), None)
     except (Declined, RuntimeError) as error:
         return f"unavailable: {error}"
     return f"works ({detail()})"

@@ -69,8 +69,8 @@ def level(request):
 
 
 @pytest.fixture
-def fresh_plans():
-    """For a test that changes what a plan would hold: no plan comes in, and none goes out."""
+def fresh_routes():
+    """For a test that changes what a route would hold: no route comes in, and none goes out."""
     cache.clear()
     yield
     cache.clear()

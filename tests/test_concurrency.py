@@ -22,7 +22,7 @@ def train(function, input):
 
 
 def test_eight_threads_at_once(engine, level, monkeypatch):
-    monkeypatch.setattr(cache, "CAPACITY", 3)  # Plans come and go under the threads' feet.
+    monkeypatch.setattr(cache, "CAPACITY", 3)  # Routes come and go under the threads' feet.
     inputs = [[make(torch.randn(2, 19, 24, 24)) for make in (torch.clone, channels_last)] for _ in range(8)]
     expected = [[train(call.stock, input) for call in POOLS for input in own] for own in inputs]
     start = threading.Barrier(8)

@@ -11,7 +11,7 @@ from dnnl_ops.native import libdnnl
 
 
 @pytest.fixture(autouse=True)
-def load_anew(fresh_plans):
+def load_anew(fresh_routes):
     libdnnl._load.cache_clear()
     yield
     libdnnl._load.cache_clear()

@@ -145,7 +145,7 @@ def test_indices_outside_the_plane_send_no_gradient():
             assert_same(gradient, torch.zeros_like(input))
 
 
-def test_every_form_shares_one_shape_check(monkeypatch, fresh_plans):
+def test_every_form_shares_one_shape_check(monkeypatch, fresh_routes):
     def refuse(*args, **kwargs):
         raise LookupError
 

@@ -94,7 +94,7 @@ def test_other_calls_go_to_stock(monkeypatch):
     assert engines(report) == {"stock"}
 
 
-def test_a_failure_falls_back(monkeypatch, fresh_plans):
+def test_a_failure_falls_back(monkeypatch, fresh_routes):
     monkeypatch.setattr(pooling, "entry", lambda name: lambda *_: 1)
     input = quantized(1, 8, 64, 64)
     with dnnl_ops.options(engine="simd", strict=False), dnnl_ops.record() as report:

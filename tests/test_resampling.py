@@ -79,7 +79,7 @@ def test_interpolate_at_each_entrance(name, way, request):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_interpolate_falls_back_in_both_directions(name, monkeypatch, fresh_plans):
+def test_interpolate_falls_back_in_both_directions(name, monkeypatch, fresh_routes):
     def fail(*args):
         raise RuntimeError("broken")
 

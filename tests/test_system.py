@@ -35,7 +35,7 @@ def test_a_bad_variable_gets_one_line():
     assert done.stderr == "dnnl-ops: DNNL_OPS_ISA is 'sse', but must be one of: baseline, avx2, avx512\n"
 
 
-def test_without_the_kernels_stock_serves_and_info_says_why(monkeypatch, tmp_path, fresh_plans):
+def test_without_the_kernels_stock_serves_and_info_says_why(monkeypatch, tmp_path, fresh_routes):
     monkeypatch.setattr(simd, "native_directory", lambda: tmp_path)
     monkeypatch.setattr(simd, "_load", simd._load.__wrapped__)
     monkeypatch.setattr(simd, "_best", simd._best.__wrapped__)

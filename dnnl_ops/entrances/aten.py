@@ -12,7 +12,7 @@ from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Args, Op, Operands
 from dnnl_ops.problem.ops import OPS
 from dnnl_ops.routing import execute
-from dnnl_ops.routing.cache import backward_plan_for, plan_for
+from dnnl_ops.routing.cache import backward_route_for, route_for
 from dnnl_ops.routing.execute import Stock
 from dnnl_ops.routing.guard import this_call
 from dnnl_ops.torch_private.eager import is_intercepted, storage_obstacle, unobserved
@@ -38,11 +38,11 @@ def forward(op: Op, input: Tensor, operands: Operands, args: Args, indexed: bool
         if reason := storage_obstacle(input):
             raise InvalidCall(reason)
         require_readable(input, operands)
-        plan = plan_for(op, input, operands, args, indexed, False)
+        route = route_for(op, input, operands, args, indexed, False)
     except InvalidCall as error:
         reason = str(error)
     else:
-        return execute.forward(plan, input, operands, stock)
+        return execute.forward(route, input, operands, stock)
     return execute.refuse(op, "forward", input, reason, stock)
 
 
@@ -60,11 +60,11 @@ def backward(
         if reason := storage_obstacle(grad) or storage_obstacle(input if indices is None else indices):
             raise InvalidCall(reason)
         require_readable(grad, operands)
-        plan = backward_plan_for(op, grad, input, args, indices, operands)
+        route = backward_route_for(op, grad, input, args, indices, operands)
     except InvalidCall as error:
         reason = str(error)
     else:
-        return execute.backward(plan, grad, input, indices, operands, stock)
+        return execute.backward(route, grad, input, indices, operands, stock)
     return execute.refuse(op, "backward", input, reason, stock)
 
 

@@ -12,70 +12,70 @@ from dnnl_ops.problem.geometry import Geometry
 from dnnl_ops.problem.op import Op, Operands
 from dnnl_ops.problem.ops import OPS
 from dnnl_ops.routing import execute
-from dnnl_ops.routing.cache import plan_for
+from dnnl_ops.routing.cache import route_for
 from dnnl_ops.routing.guard import to_stock
-from dnnl_ops.routing.plans import BackwardPlan, ForwardPlan
+from dnnl_ops.routing.routes import BackwardRoute, ForwardRoute
 from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked, uncompiled
 from dnnl_ops.torch_private.shortcuts import bare_apply
 
 _STOCK_INDICES = Indices.STOCK  # An enum's member is slow to look up.
 
 
-def _stock_forward(plan: ForwardPlan, input: Tensor, operands: Operands) -> Any:
-    geometry = plan.task.geometry
-    result = geometry.op.stock_forward(input, operands, geometry.args, bool(plan.task.indices))
+def _stock_forward(route: ForwardRoute, input: Tensor, operands: Operands) -> Any:
+    geometry = route.task.geometry
+    result = geometry.op.stock_forward(input, operands, geometry.args, bool(route.task.indices))
     # Stock's 1-D results are views, and autograd forbids changing a Function's view in place.
     return tuple(tensor.detach() for tensor in result) if type(result) is tuple else result.detach()
 
 
-def _as_stock_saves(plan: ForwardPlan, input: Any, indices: Tensor | None) -> list[Tensor | None]:
+def _as_stock_saves(route: ForwardRoute, input: Any, indices: Tensor | None) -> list[Tensor | None]:
     """Checkpointing may recompute on another engine or on stock, and compares what each has saved."""
-    if plan.task.indices:
-        indices = (to_stock(_stock_forward, (plan, input, ()))[1] if indices is None else indices).long()
+    if route.task.indices:
+        indices = (to_stock(_stock_forward, (route, input, ()))[1] if indices is None else indices).long()
     with torch.enable_grad():
-        return [None if x is None else plan.task.geometry.op.as_stock_saves(x) for x in (input, indices)]
+        return [None if x is None else route.task.geometry.op.as_stock_saves(x) for x in (input, indices)]
 
 
 def _backward(
-    plan: BackwardPlan, grad: Tensor, input: Any, indices: Tensor | None, operands: Operands
+    route: BackwardRoute, grad: Tensor, input: Any, indices: Tensor | None, operands: Operands
 ) -> Tensor:
-    geometry = plan.task.geometry
+    geometry = route.task.geometry
     stock = geometry.op.stock_backward, (geometry, grad, input, indices, operands)
     if reason := obstacle(grad):
-        return execute.leave_to_stock(plan, reason, stock)
-    return execute.backward(plan, grad, input, indices, operands, stock)
+        return execute.leave_to_stock(route, reason, stock)
+    return execute.backward(route, grad, input, indices, operands, stock)
 
 
 def gradients(
-    plan: BackwardPlan, grad: Tensor, input: Any, operands: Operands, wanted: Sequence[bool]
+    route: BackwardRoute, grad: Tensor, input: Any, operands: Operands, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     """Of an op with operands. Theirs come from stock, and so does everything that is differentiated again."""
-    geometry, (kernels, reason) = plan.task.geometry, execute.choose(plan)
+    geometry, (kernels, reason) = route.task.geometry, execute.choose(route)
     by_stock = geometry.op.stock_gradients
     if not wanted[0]:
         return list(to_stock(by_stock, (geometry, grad, input, operands, wanted)))
     if torch.is_grad_enabled() or not kernels:
         reason = "the gradient is itself differentiated" if kernels else reason
         return list(
-            execute.leave_to_stock(plan, reason, (by_stock, (geometry, grad, input, operands, wanted)))
+            execute.leave_to_stock(route, reason, (by_stock, (geometry, grad, input, operands, wanted)))
         )
     others: Sequence[Tensor | None] = [None] * len(operands)
     if any(wanted[1:]):
         others = to_stock(by_stock, (geometry, grad, input, operands, (False, *wanted[1:])))[1:]
-    return [_backward(plan, grad, input, None, operands), *others]
+    return [_backward(route, grad, input, None, operands), *others]
 
 
 class _Function(Function):
     """It saves what stock does, and never the output, so that the caller may change that in place."""
 
     @staticmethod
-    def forward(ctx: Any, input: Tensor, plan: ForwardPlan, *operands: Tensor | None) -> Any:
-        result = execute.forward(plan, input, operands, (_stock_forward, (plan, input, operands)))
+    def forward(ctx: Any, input: Tensor, route: ForwardRoute, *operands: Tensor | None) -> Any:
+        result = execute.forward(route, input, operands, (_stock_forward, (route, input, operands)))
         output, indices = result if type(result) is tuple else (result, None)
-        ctx.plan, task = plan, plan.task
+        ctx.route, task = route, route.task
         saved = task.geometry.op.saved(task.geometry, input, operands)
         if saved_tensors_are_hooked():
-            first, last = _as_stock_saves(plan, saved[0], indices)
+            first, last = _as_stock_saves(route, saved[0], indices)
             ctx.save_for_backward(first, *saved[1:], last)
         else:
             ctx.save_for_backward(*saved, indices)
@@ -91,26 +91,26 @@ class _Function(Function):
         if grad is None:
             return None, None
         input, *operands, indices = ctx.saved_tensors
-        if input is not None and input.dim() > len(ctx.plan.output_shape):
+        if input is not None and input.dim() > len(ctx.route.output_shape):
             input, indices = input.squeeze(-2), None if indices is None else indices.squeeze(-2)
-        plan = ctx.plan.backward(grad, indices)
+        route = ctx.route.backward(grad, indices)
         if operands:
             wanted = ctx.needs_input_grad
-            first, *others = gradients(plan, grad, input, operands, (wanted[0], *wanted[2:]))
+            first, *others = gradients(route, grad, input, operands, (wanted[0], *wanted[2:]))
             return first, None, *others
         if torch.is_grad_enabled() and not obstacle(grad):
-            return _BackwardFunction.apply(grad, input, indices, plan), None
-        return _backward(plan, grad, input, indices, ()), None
+            return _BackwardFunction.apply(grad, input, indices, route), None
+        return _backward(route, grad, input, indices, ()), None
 
 
 class _BackwardFunction(Function):
     """A backward pass that is itself differentiated. It is linear in the gradient, and flat in the input."""
 
     @staticmethod
-    def forward(ctx: Any, grad: Tensor, input: Any, indices: Tensor | None, plan: BackwardPlan) -> Tensor:
-        ctx.geometry = plan.task.geometry
+    def forward(ctx: Any, grad: Tensor, input: Any, indices: Tensor | None, route: BackwardRoute) -> Tensor:
+        ctx.geometry = route.task.geometry
         ctx.save_for_backward(input, indices)
-        return _backward(plan, grad, input, indices, ()).detach()
+        return _backward(route, grad, input, indices, ()).detach()
 
     @staticmethod
     @uncompiled
@@ -128,7 +128,7 @@ def _transpose_backward(geometry: Geometry, outer: Tensor, input: Tensor, indice
         return pick(outer, indices, op.rank)
     if obstacle(outer):
         return op.stock_forward(outer, (), args, False)
-    return APPLY[op](outer, plan_for(op, outer, (), args, False, True))
+    return APPLY[op](outer, route_for(op, outer, (), args, False, True))
 
 
 def pick(values: Tensor, indices: Tensor, rank: int) -> Tensor:

@@ -9,7 +9,7 @@ from dnnl_ops.entrances import aten
 from dnnl_ops.entrances.autograd import gradients
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.filters import from_convolution
-from dnnl_ops.routing.cache import backward_plan_for
+from dnnl_ops.routing.cache import backward_route_for
 from dnnl_ops.routing.guard import this_call
 from dnnl_ops.torch_private.eager import uncompiled, unobserved
 
@@ -34,11 +34,11 @@ def _backward(keys: Any, *call: Any) -> Any:
             op, args = from_convolution(weight, call[4:])
             try:
                 aten.require_readable(grad, (grad, input, weight))
-                plan = backward_plan_for(op, grad, input, args, None, (weight, None))
+                route = backward_route_for(op, grad, input, args, None, (weight, None))
             except InvalidCall:
                 pass
             else:
-                return tuple(gradients(plan, grad, input, (weight, None), wanted))
+                return tuple(gradients(route, grad, input, (weight, None), wanted))
     return torch.ops.aten.convolution_backward.default.redispatch(keys, *call)
 
 

@@ -13,11 +13,11 @@ from dnnl_ops.entrances.autograd import APPLY
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Autocast, Op, Operands, Request
 from dnnl_ops.routing import execute
-from dnnl_ops.routing.cache import known_plan, plan_for
+from dnnl_ops.routing.cache import known_route, route_for
 from dnnl_ops.routing.execute import Stock, choose
 from dnnl_ops.routing.guard import this_call, to_stock
-from dnnl_ops.routing.plans import ForwardPlan
 from dnnl_ops.routing.report import open_reports, this_thread
+from dnnl_ops.routing.routes import ForwardRoute
 from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private.eager import (
     PLAIN_TYPES,
@@ -44,15 +44,15 @@ def serve(request: Request, stock: Stock) -> Any:
     if stock[2] and stock[2].get("out") is not None:
         return out.serve(request, stock)
     casts = op.autocast is not _NO_AUTOCAST and is_autocast_enabled("cpu")
-    plan = None
+    route = None
     # Some calls are stock's whatever else holds, so first check only that their shapes are safe to read.
     readable = type(input) is Tensor and not has_torch_function_unary(input) and not is_tracing()
     if readable and not casts and op.family == "filters" and _is_deep_layer(input, operands[0]):
         return to_stock(*stock)
     if readable and not casts and (not operands or _PLAIN_OPERANDS.issuperset(map(type, operands))):
         training = input.requires_grad or (_any_requires_grad(operands) if operands else False)
-        plan = known_plan(op, input, operands, args, indexed, training and is_grad_enabled())
-        if plan and not open_reports and (_is_tiny(op, plan, input) or not choose(plan).kernels):
+        route = known_route(op, input, operands, args, indexed, training and is_grad_enabled())
+        if route and not open_reports and (_is_tiny(op, route, input) or not choose(route).kernels):
             return to_stock(*stock)
 
     reason = obstacle(input) or (operands and _operand_obstacle(input, operands))
@@ -62,23 +62,23 @@ def serve(request: Request, stock: Stock) -> Any:
         return _hand_over(op, input, "autocast is on for the device, where PyTorch casts first", stock)
     if casts:
         input, *operands = _autocast(op.autocast_of(indexed), (input, *operands))
-    if plan is None:
+    if route is None:
         try:
             training = is_grad_enabled() and _any_requires_grad((input, *operands))
-            plan = plan_for(op, input, operands, args, indexed, training)
+            route = route_for(op, input, operands, args, indexed, training)
         except InvalidCall as error:
             return _hand_over(op, input, str(error), stock)
     if casts and op.autocast is Autocast.LOWER:  # Or stock would cast the tensors a second time.
-        stock = op.stock_forward, (input, operands, plan.task.geometry.args, indexed)
-    if plan.tiny and _is_tiny(op, plan, input):
-        return execute.leave_to_stock(plan, _TINY, stock)
-    if plan.training and choose(plan).kernels:
-        return APPLY[op](input, plan, *operands)
-    return execute.forward(plan, input, operands, stock)
+        stock = op.stock_forward, (input, operands, route.task.geometry.args, indexed)
+    if route.tiny and _is_tiny(op, route, input):
+        return execute.leave_to_stock(route, _TINY, stock)
+    if route.training and choose(route).kernels:
+        return APPLY[op](input, route, *operands)
+    return execute.forward(route, input, operands, stock)
 
 
 def _is_deep_layer(input: Tensor, weight: Any) -> bool:
-    """Finding a plan, with the caches that oneDNN leaves cold, would cost a small network several percent."""
+    """Finding a route, with the caches that oneDNN leaves cold, costs a small network several percent."""
     try:
         deep = is_deep_layer(input.dtype, input.shape, input.stride(), weight.shape)
     except RuntimeError:  # Not every tensor has plain sizes and strides.
@@ -86,9 +86,9 @@ def _is_deep_layer(input: Tensor, weight: Any) -> bool:
     return deep and not open_reports and current().engine == "auto"
 
 
-def _is_tiny(op: Op, plan: ForwardPlan, input: Tensor) -> bool:
+def _is_tiny(op: Op, route: ForwardRoute, input: Tensor) -> bool:
     """Where our aten kernel stands before stock's, the way to stock is the longer one."""
-    return plan.tiny and current().engine == "auto" and op not in aten.on_cpu and input.is_cpu
+    return route.tiny and current().engine == "auto" and op not in aten.on_cpu and input.is_cpu
 
 
 def _any_requires_grad(tensors: Operands) -> bool:

@@ -10,7 +10,7 @@ from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.geometry import Geometry
 from dnnl_ops.problem.op import Args, Op, Request
 from dnnl_ops.routing import execute
-from dnnl_ops.routing.cache import plan_for
+from dnnl_ops.routing.cache import route_for
 from dnnl_ops.routing.execute import Stock
 from dnnl_ops.routing.guard import to_stock
 from dnnl_ops.torch_private.eager import obstacle
@@ -78,10 +78,10 @@ def write_into(op: Op, input: Tensor, args: Args, out: Tensor, indices: Tensor |
     if reason := obstacle(input):
         result = execute.refuse(op, "forward", input, reason, stock)
     else:
-        plan = plan_for(op, input, (), args, indexed, False)
-        direct = not obstacle(out) and not plan.final_strides and out.stride() == plan.output_strides
+        route = route_for(op, input, (), args, indexed, False)
+        direct = not obstacle(out) and not route.final_strides and out.stride() == route.output_strides
         direct = direct and (torch.is_inference_mode_enabled() or not out.is_inference())
-        result = execute.forward(plan, input, (), stock, out if direct else None)
+        result = execute.forward(route, input, (), stock, out if direct else None)
     if indices is not None:
         result, found = result
         indices.copy_(found)
@@ -96,7 +96,7 @@ def serve(request: Request, stock: Stock) -> Tensor:
     (op, input, _, args, _), out = request, stock[2]["out"]
     if not (reason := obstacle(input) or obstacle(out)):
         try:
-            plan_for(op, input, (), args, False, False)
+            route_for(op, input, (), args, False, False)
         except InvalidCall as error:
             reason = str(error)
         else:

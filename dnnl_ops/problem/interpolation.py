@@ -170,7 +170,7 @@ def interpolate(
     rank = spatial_rank(input)
     if not rank or (size is None) is (scale_factor is None) or (recompute_scale_factor and size is not None):
         return None
-    if type(size) is torch.Size:  # A tuple finds its plan sooner.
+    if type(size) is torch.Size:  # A tuple finds its route sooner.
         size = tuple(size)
     if found := _BY_CALL.get((mode, rank, antialias)):
         op, picks = found

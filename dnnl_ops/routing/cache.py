@@ -1,4 +1,4 @@
-"""Finds a call's plan, in a bounded cache."""
+"""Finds a call's route, in a bounded cache."""
 
 from contextlib import suppress
 from marshal import dumps, loads
@@ -10,43 +10,45 @@ from torch import Tensor
 from dnnl_ops.engines import Indices, Task
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Args, Op, Operands
-from dnnl_ops.routing.plans import BackwardPlan, ForwardPlan, QuantizedPlan
+from dnnl_ops.routing.routes import BackwardRoute, ForwardRoute, QuantizedRoute
 
 CAPACITY = 2048
-_plans: dict[object, ForwardPlan] = {}
+_routes: dict[object, ForwardRoute] = {}
 
 
-def known_plan(
+def known_route(
     op: Op, input: Tensor, operands: Operands, args: Args, indexed: bool, training: bool
-) -> ForwardPlan | None:
-    """The plan of a call on any tensor, if one was made for its like and is quick to find."""
+) -> ForwardRoute | None:
+    """The route of a call on any tensor, if one was made for its like and is quick to find."""
     try:
         others = _describe(operands) if operands else ()
         # Unlike the arguments, marshal's bytes hash lists and tell 2 from 2.0, which stock refuses.
-        return _plans[op, input.shape, input.stride(), input.dtype, others, indexed, training, dumps(args, 2)]
+        return _routes[
+            op, input.shape, input.stride(), input.dtype, others, indexed, training, dumps(args, 2)
+        ]
     except (KeyError, ValueError, TypeError, RuntimeError):  # Not every tensor has plain sizes and strides.
         return None
 
 
-def plan_for(
+def route_for(
     op: Op, input: Tensor, operands: Operands, args: Args, indexed: bool, training: bool
-) -> ForwardPlan:
-    """The forward plan of a call on plain tensors, or InvalidCall.
+) -> ForwardRoute:
+    """The forward route of a call on plain tensors, or InvalidCall.
 
     `indexed` says that the caller wants indices, and `training` that our own backward pass will follow.
     """
-    if plan := known_plan(op, input, operands, args, indexed, training):
-        return plan
+    if route := known_route(op, input, operands, args, indexed, training):
+        return route
     others = _describe(operands)
     key = op, input.shape, input.stride(), input.dtype, others, indexed, training, _spelling(args)
-    if plan := _plans.get(key):
-        return plan
+    if route := _routes.get(key):
+        return route
     kind = Indices.STOCK if indexed else Indices.OWN if training and op.has_indices else Indices.NONE
     geometry = op.check(input, operands, args, bool(kind))
-    if len(_plans) >= CAPACITY:
-        clear()  # Rebuilding a plan costs less than keeping an order of use on every call.
-    make = QuantizedPlan if input.is_quantized else ForwardPlan
-    return _plans.setdefault(key, make(Task(geometry, input.dtype, False, kind), training))
+    if len(_routes) >= CAPACITY:
+        clear()  # Rebuilding a route costs less than keeping an order of use on every call.
+    make = QuantizedRoute if input.is_quantized else ForwardRoute
+    return _routes.setdefault(key, make(Task(geometry, input.dtype, False, kind), training))
 
 
 def _describe(operands: Operands) -> tuple[Any, ...]:
@@ -62,11 +64,11 @@ def _spelling(args: Args) -> bytes | str:
     return text
 
 
-def backward_plan_for(
+def backward_route_for(
     op: Op, grad: Tensor, input: Tensor, args: Args, indices: Tensor | None, operands: Operands = ()
-) -> BackwardPlan:
-    """The plan of a backward call that does not come from our own forward pass, or InvalidCall."""
-    forward = plan_for(op, input, operands, args, indices is not None, False)
+) -> BackwardRoute:
+    """The route of a backward call that does not come from our own forward pass, or InvalidCall."""
+    forward = route_for(op, input, operands, args, indices is not None, False)
     for tensor, dtype in ((grad, input.dtype), (indices, torch.int64)):
         if tensor is not None and (tensor.shape, tensor.dtype, tensor.is_cpu) != (
             forward.output_shape,
@@ -78,4 +80,4 @@ def backward_plan_for(
 
 
 def clear() -> None:
-    _plans.clear()
+    _routes.clear()

@@ -12,8 +12,8 @@ from dnnl_ops.native import Declined
 from dnnl_ops.problem.op import Op, Operands
 from dnnl_ops.routing import report, settings
 from dnnl_ops.routing.guard import to_stock
-from dnnl_ops.routing.plans import BackwardPlan, Choice, ForwardPlan, Plan
 from dnnl_ops.routing.report import TimeStock, open_reports
+from dnnl_ops.routing.routes import BackwardRoute, Choice, ForwardRoute, Route
 from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private.eager import unobserved
 
@@ -21,30 +21,30 @@ Stock = tuple[Any, ...]  # the same call for PyTorch: a function, its arguments,
 _SWITCHED_OFF = Choice((), "auto_dnnl is switched off: call enable_auto_dnnl()")
 
 
-def choose(plan: Plan) -> Choice:
-    return plan.choices[current().engine] if settings.auto_dnnl else _SWITCHED_OFF
+def choose(route: Route) -> Choice:
+    return route.choices[current().engine] if settings.auto_dnnl else _SWITCHED_OFF
 
 
 def forward(
-    plan: ForwardPlan, input: Tensor, operands: Operands, stock: Stock, out: Tensor | None = None
+    route: ForwardRoute, input: Tensor, operands: Operands, stock: Stock, out: Tensor | None = None
 ) -> Any:
     """The output, or the output and its indices. An engine writes into `out`, if there is one."""
-    return _run(plan, (input, operands, out), stock)
+    return _run(route, (input, operands, out), stock)
 
 
 def backward(
-    plan: BackwardPlan, grad: Tensor, input: Any, indices: Tensor | None, operands: Operands, stock: Stock
+    route: BackwardRoute, grad: Tensor, input: Any, indices: Tensor | None, operands: Operands, stock: Stock
 ) -> Tensor:
     """The gradient of the input."""
-    return _run(plan, (grad, input, indices, operands), stock)
+    return _run(route, (grad, input, indices, operands), stock)
 
 
-def _run(plan: ForwardPlan | BackwardPlan, tensors: tuple[Any, ...], stock: Stock) -> Any:
+def _run(route: ForwardRoute | BackwardRoute, tensors: tuple[Any, ...], stock: Stock) -> Any:
     start = perf_counter() if open_reports else 0.0
-    kernels, reason = plan.choices[current().engine] if settings.auto_dnnl else _SWITCHED_OFF
+    kernels, reason = route.choices[current().engine] if settings.auto_dnnl else _SWITCHED_OFF
     for engine, kernel in kernels:
         try:
-            result = plan.launch(kernel, *tensors)
+            result = route.launch(kernel, *tensors)
         except Declined as why:
             reason = str(why)
         except RuntimeError as error:
@@ -55,11 +55,11 @@ def _run(plan: ForwardPlan | BackwardPlan, tensors: tuple[Any, ...], stock: Stoc
             break
         else:
             if start:
-                _note(plan, engine, "", start, _stock_timer(plan, tensors, stock))
+                _note(route, engine, "", start, _stock_timer(route, tensors, stock))
             return result
     result = to_stock(*stock)
     if start:
-        _note(plan, "stock", reason, start)
+        _note(route, "stock", reason, start)
     return result
 
 
@@ -80,28 +80,28 @@ def note_refusal(op: Op, direction: str, input: Any, reason: str, start: float) 
     report.add((op.name, direction, shape, dtype, "stock", reason), perf_counter() - start)
 
 
-def leave_to_stock(plan: Plan, reason: str, stock: Stock) -> Any:
-    """As `refuse`, for a call that has a plan."""
+def leave_to_stock(route: Route, reason: str, stock: Stock) -> Any:
+    """As `refuse`, for a call that has a route."""
     start = perf_counter()
     result = to_stock(*stock)
     if open_reports:
-        _note(plan, "stock", reason, start)
+        _note(route, "stock", reason, start)
     return result
 
 
-def _note(plan: Plan, engine: str, reason: str, start: float, time_stock: TimeStock | None = None) -> None:
-    geometry = plan.task.geometry
-    call = geometry.op.name, plan.direction, geometry.shape, plan.task.dtype, engine, reason
+def _note(route: Route, engine: str, reason: str, start: float, time_stock: TimeStock | None = None) -> None:
+    geometry = route.task.geometry
+    call = geometry.op.name, route.direction, geometry.shape, route.task.dtype, engine, reason
     report.add(call, perf_counter() - start, time_stock)
 
 
-def _stock_timer(plan: Plan, tensors: tuple[Any, ...], stock: Stock) -> TimeStock | None:
-    if isinstance(plan, ForwardPlan) and tensors[2] is not None:  # Stock would write over our result.
+def _stock_timer(route: Route, tensors: tuple[Any, ...], stock: Stock) -> TimeStock | None:
+    if isinstance(route, ForwardRoute) and tensors[2] is not None:  # Stock would write over our result.
         return None
 
     def time_stock() -> float:
-        call, geometry = stock, plan.task.geometry
-        if isinstance(plan, BackwardPlan) and geometry.op.has_indices and tensors[2] is None:
+        call, geometry = stock, route.task.geometry
+        if isinstance(route, BackwardRoute) and geometry.op.has_indices and tensors[2] is None:
             grad, input, *_ = tensors  # Without us, the forward pass would have left indices.
             indices = to_stock(geometry.op.stock_forward, (input.detach(), (), geometry.args, True))[1]
             call = geometry.op.stock_backward, (geometry, grad, input, indices, ())

@@ -8,7 +8,7 @@ from torch import nn
 import dnnl_ops
 from dnnl_ops.compile.thin_pools import LONGEST_WINDOW
 from dnnl_ops.problem.ops import OPS
-from dnnl_ops.routing import plans
+from dnnl_ops.routing import routes
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -172,8 +172,8 @@ def test_follows_the_switch_and_falls_back_without_recompiling(monkeypatch):
         dnnl_ops.disable_auto_dnnl()
         assert engines_used() == ["stock"] * 2
         dnnl_ops.enable_auto_dnnl()
-        for plan in (plans.ForwardPlan, plans.BackwardPlan):
-            monkeypatch.setattr(plan, "launch", fail)
+        for route in (routes.ForwardRoute, routes.BackwardRoute):
+            monkeypatch.setattr(route, "launch", fail)
         with dnnl_ops.options(strict=False):
             assert engines_used() == ["stock"] * 2
 

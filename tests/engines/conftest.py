@@ -6,7 +6,7 @@ from dnnl_ops.native import library as simd
 
 
 @pytest.fixture(params=environment.INSTRUCTION_SETS)
-def isa(request, monkeypatch, fresh_plans):
+def isa(request, monkeypatch, fresh_routes):
     """Each instruction set in turn, on one thread."""
     if request.param not in simd.instruction_sets():
         pytest.skip(f"this CPU has no {request.param}")

@@ -43,7 +43,7 @@ def test_our_kernels_take_the_rest(call, channels, prepare):
 @pytest.mark.parametrize("training", [False, True])
 def test_stock_keeps_a_tiny_call_unless_an_engine_is_named(training):
     input = torch.randn(1, 2, 6, 6, requires_grad=training)
-    for _ in range(2):  # The second call knows its plan, and takes a shorter way.
+    for _ in range(2):  # The second call knows its route, and takes a shorter way.
         output = dnnl_ops.functional.max_pool2d(input, 2)
         assert torch.equal(output, torch.max_pool2d(input, 2))
         assert not training or output.grad_fn.name().startswith("MaxPool2D")

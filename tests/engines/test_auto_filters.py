@@ -36,10 +36,10 @@ def test_the_engine_of_each_direction(shape, window, form, forward, backward):
     assert all(bool(row.reason) == (row.engine == "stock") for row in report.rows)
 
 
-def test_a_deep_layer_needs_no_plan_unless_it_is_recorded_or_an_engine_is_named(fresh_plans):
+def test_a_deep_layer_needs_no_route_unless_it_is_recorded_or_an_engine_is_named(fresh_routes):
     call = Filter(torch.randn(2, 64, 7, 7), torch.randn(64, 1, 3, 3))
     assert torch.equal(call.ours(), call.stock())
-    assert not cache._plans
+    assert not cache._routes
     with dnnl_ops.options(engine="simd"):
         assert_close(call.ours(), call.stock())
-    assert len(cache._plans) == 1
+    assert len(cache._routes) == 1

@@ -49,7 +49,7 @@ def test_a_long_replicated_border_sums_without_drift(sizes, lay_out):
 def test_a_view_is_read_where_it_lies(mode, monkeypatch):
     input = torch.randn(1, 40, 50, 6).permute(0, 3, 2, 1)[..., ::2].expand(3, -1, -1, -1)
     call = pad(mode, 1, 2, 3, 0)
-    monkeypatch.setattr("dnnl_ops.routing.plans._in_layout", lambda *_: pytest.fail("the view was copied"))
+    monkeypatch.setattr("dnnl_ops.routing.routes._in_layout", lambda *_: pytest.fail("the view was copied"))
     with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
         assert_same(call.ours(input), call.stock(input))
     assert engines(report) == {"simd"}

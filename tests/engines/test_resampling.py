@@ -25,7 +25,7 @@ from dnnl_ops import functional
 from dnnl_ops.engines.simd.resampling import interpolation_kernel
 from dnnl_ops.native import library as simd
 from dnnl_ops.problem.ops import FAMILIES
-from dnnl_ops.routing.cache import plan_for
+from dnnl_ops.routing.cache import route_for
 
 pytestmark = pytest.mark.usefixtures("isa")
 SEEDS = st.randoms(use_true_random=True)
@@ -64,8 +64,8 @@ def test_interpolation(kind, rng):
 )
 def test_each_interpolation_kernel_over_many_tiles_and_threads(kernel, on_baseline, layout, kwargs):
     input = layout(torch.randn(2, 17, 70, 130))
-    plan = plan_for(*FAMILIES["resampling"]["interpolate"](input, **kwargs), False)
-    assert interpolation_kernel(plan.task) == (
+    route = route_for(*FAMILIES["resampling"]["interpolate"](input, **kwargs), False)
+    assert interpolation_kernel(route.task) == (
         on_baseline if simd.instruction_set() == "baseline" else kernel
     )
     results = []

@@ -16,7 +16,7 @@ from dnnl_ops.routing import execute
 
 
 @pytest.fixture
-def fail(monkeypatch, fresh_plans):
+def fail(monkeypatch, fresh_routes):
     """fail(*directions) makes the SIMD kernels raise, after they have spoilt their output."""
     execute._log_once.cache_clear()
     prepare = simd.prepare

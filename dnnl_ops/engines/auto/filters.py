@@ -69,7 +69,7 @@ def _onednns_time(geometry: FilterGeometry) -> float:
 
 
 def is_deep_layer(dtype: torch.dtype, shape: Sizes, strides: Sizes, weight_shape: Sizes) -> bool:
-    """The commonest filters that stay with oneDNN. The test is quick, and spares them a plan."""
+    """The commonest filters that stay with oneDNN. The test is quick, and spares them a route."""
     if len(shape) != 4 or shape[1] < 32 or shape[1] != weight_shape[0]:
         return False
     return (strides[1] == 1 or shape[3] <= 16) and len(weight_shape) == 4 and dtype in ONEDNN_DTYPES

@@ -49,7 +49,7 @@ class _Choices(dict[str, Choice]):
         return Choice(tuple(kernels), reason)
 
 
-class Plan:
+class Route:
     direction: str
 
     def __init__(self, task: Task[Any]) -> None:
@@ -59,7 +59,7 @@ class Plan:
         self.output_strides = dense_strides(geometry.output_shape, geometry.op.rank, task.channels_last)
 
 
-class BackwardPlan(Plan):
+class BackwardRoute(Route):
     direction = "backward"
 
     def launch(
@@ -76,7 +76,7 @@ class BackwardPlan(Plan):
         return gradient
 
 
-class ForwardPlan(Plan):
+class ForwardRoute(Route):
     direction = "forward"
 
     def __init__(self, task: Task[Any], training: bool) -> None:
@@ -92,7 +92,7 @@ class ForwardPlan(Plan):
         self._is_dense = same_layout(geometry.shape, geometry.strides, self.input_strides)
         self._index_dtype = torch.int64 if task.indices is Indices.STOCK else torch.int32
         self.tiny = not _is_empty(task) and RULES[geometry.op.family].is_tiny(task, training)
-        self._backward: dict[tuple[int, Sizes], BackwardPlan] = {}
+        self._backward: dict[tuple[int, Sizes], BackwardRoute] = {}
 
     def launch(self, kernel: Kernel, input: Tensor, operands: Operands, output: Tensor | None) -> Any:
         if operands or output is not None or input.data_ptr() <= input.storage_offset() * self._element_bytes:
@@ -109,18 +109,18 @@ class ForwardPlan(Plan):
             indices = None if indices is None else _in_layout(indices, self.final_strides)
         return output if indices is None else (output, indices)
 
-    def backward(self, grad: Tensor, indices: Tensor | None) -> BackwardPlan:
-        """The plan of the backward pass, given the indices that the forward pass left."""
+    def backward(self, grad: Tensor, indices: Tensor | None) -> BackwardRoute:
+        """The route of the backward pass, given the indices that the forward pass left."""
         geometry = self.task.geometry
         size = 0 if indices is None else indices.element_size()
         strides = grad.stride() if geometry.op.follows_gradient else ()
-        if (plan := self._backward.get((size, strides))) is None:
+        if (route := self._backward.get((size, strides))) is None:
             task = Task(geometry.op.with_gradient(geometry, strides), self.task.dtype, True, Indices(size))
-            plan = self._backward[size, strides] = BackwardPlan(task)
-        return plan
+            route = self._backward[size, strides] = BackwardRoute(task)
+        return route
 
 
-class QuantizedPlan(ForwardPlan):
+class QuantizedRoute(ForwardRoute):
     """The kernel works on the stored integers, and the output takes the input's scale and zero point."""
 
     def launch(self, kernel: Kernel, input: Tensor, operands: Operands, output: Tensor | None) -> Any:

@@ -7,31 +7,33 @@ from dnnl_ops.problem.ops import OPS
 from dnnl_ops.routing import cache
 
 
-def plan(*args):
-    return cache.plan_for(OPS["avg_pool2d"], torch.ones(1, 3, 8, 8), (), args, False, False)
+def route(*args):
+    return cache.route_for(OPS["avg_pool2d"], torch.ones(1, 3, 8, 8), (), args, False, False)
 
 
 @pytest.mark.parametrize("size", [2, [2, 2], torch.Size([2, 2]), np.int64(2), torch.tensor(2)], ids=repr)
-def test_shapes_are_checked_once(size, monkeypatch, fresh_plans, request):
+def test_shapes_are_checked_once(size, monkeypatch, fresh_routes, request):
     if isinstance(size, torch.Tensor):
-        request.getfixturevalue("recent_torch")  # On an older one, such a call goes to stock and has no plan.
-    first = plan(size)
+        request.getfixturevalue(
+            "recent_torch"
+        )  # On an older one, such a call goes to stock and has no route.
+    first = route(size)
     monkeypatch.setattr(type(OPS["avg_pool2d"]), "check", None)
-    assert plan(size) is first
+    assert route(size) is first
 
 
-def test_a_plan_does_not_answer_for_an_invalid_look_alike(fresh_plans):
+def test_a_route_does_not_answer_for_an_invalid_look_alike(fresh_routes):
     for valid, invalid in ((1, 1.0), (1, True), ((2, 2), (2.0, 2)), (np.int64(2), np.array([2]))):
-        plan(valid)
+        route(valid)
         with pytest.raises(InvalidCall):
-            plan(invalid)
+            route(invalid)
 
 
-def test_a_list_that_changes_gets_a_new_plan():
+def test_a_list_that_changes_gets_a_new_route():
     size = [2, 2]
-    assert plan(size).output_shape == (1, 3, 4, 4)
+    assert route(size).output_shape == (1, 3, 4, 4)
     size[1] = 4
-    assert plan(size).output_shape == (1, 3, 4, 2)
+    assert route(size).output_shape == (1, 3, 4, 2)
 
 
 def test_20000_shapes_take_under_150_megabytes(python, onednn_library):
