@@ -1,6 +1,7 @@
 """Without a oneDNN library, everything works on the other engines."""
 
 import ctypes.util
+from pathlib import Path
 
 import pytest
 import torch
@@ -50,7 +51,9 @@ def test_info_says_why(why_missing):
 
 
 def test_the_variable_names_the_library(onednn_library, monkeypatch, tmp_path):
-    (tmp_path / "mine.so").symlink_to(libdnnl._path())
+    ours = Path(libdnnl._path())
+    for file in ours.parent.iterdir():  # It finds what it links to beside itself.
+        (tmp_path / ("mine.so" if file == ours else file.name)).symlink_to(file)
     monkeypatch.setenv("DNNL_OPS_LIBRARY", str(tmp_path / "mine.so"))
     libdnnl._load.cache_clear()
     assert "mine.so" in repr(libdnnl.library())

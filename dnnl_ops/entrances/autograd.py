@@ -19,6 +19,7 @@ from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked, unc
 from dnnl_ops.torch_private.shortcuts import bare_apply
 
 _STOCK_INDICES = Indices.STOCK  # An enum's member is slow to look up.
+_DIFFERENTIATED = "the gradient is itself differentiated"
 
 
 def _stock_forward(route: ForwardRoute, input: Tensor, operands: Operands) -> Any:
@@ -28,12 +29,13 @@ def _stock_forward(route: ForwardRoute, input: Tensor, operands: Operands) -> An
     return tuple(tensor.detach() for tensor in result) if type(result) is tuple else result.detach()
 
 
-def _as_stock_saves(route: ForwardRoute, input: Any, indices: Tensor | None) -> list[Tensor | None]:
-    """Checkpointing may recompute on another engine or on stock, and compares what each has saved."""
+def _as_stock_saves(route: ForwardRoute, saved: Operands, indices: Tensor | None) -> Operands:
+    """Checkpointing may recompute on another engine or on stock, and swaps in what that one has saved."""
+    geometry = route.task.geometry
     if route.task.indices:
-        indices = (to_stock(_stock_forward, (route, input, ()))[1] if indices is None else indices).long()
+        indices = (to_stock(_stock_forward, (route, saved[0], ()))[1] if indices is None else indices).long()
     with torch.enable_grad():
-        return [None if x is None else route.task.geometry.op.as_stock_saves(x) for x in (input, indices)]
+        return geometry.op.as_stock_saves(geometry, (*saved, indices))
 
 
 def _backward(
@@ -55,7 +57,7 @@ def gradients(
     if not wanted[0]:
         return list(to_stock(by_stock, (geometry, grad, input, operands, wanted)))
     if torch.is_grad_enabled() or not kernels:
-        reason = "the gradient is itself differentiated" if kernels else reason
+        reason = _DIFFERENTIATED if kernels else reason
         return list(
             execute.leave_to_stock(route, reason, (by_stock, (geometry, grad, input, operands, wanted)))
         )
@@ -74,11 +76,8 @@ class _Function(Function):
         output, indices = result if type(result) is tuple else (result, None)
         ctx.route, task = route, route.task
         saved = task.geometry.op.saved(task.geometry, input, operands)
-        if saved_tensors_are_hooked():
-            first, last = _as_stock_saves(route, saved[0], indices)
-            ctx.save_for_backward(first, *saved[1:], last)
-        else:
-            ctx.save_for_backward(*saved, indices)
+        ctx.hooked = saved_tensors_are_hooked()
+        ctx.save_for_backward(*(_as_stock_saves(route, saved, indices) if ctx.hooked else (*saved, indices)))
         if task.indices is not _STOCK_INDICES:
             return output
         ctx.mark_non_differentiable(indices)
@@ -90,15 +89,17 @@ class _Function(Function):
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         if grad is None:
             return None, None
-        input, *operands, indices = ctx.saved_tensors
-        if input is not None and input.dim() > len(ctx.route.output_shape):
-            input, indices = input.squeeze(-2), None if indices is None else indices.squeeze(-2)
+        saved, geometry = ctx.saved_tensors, ctx.route.task.geometry
+        input, *operands, indices = geometry.op.from_stock_saves(geometry, saved) if ctx.hooked else saved
         route = ctx.route.backward(grad, indices)
         if operands:
             wanted = ctx.needs_input_grad
             first, *others = gradients(route, grad, input, operands, (wanted[0], *wanted[2:]))
             return first, None, *others
         if torch.is_grad_enabled() and not obstacle(grad):
+            if saved_tensors_are_hooked():  # What this pass saves may be swapped for stock's too.
+                stock = geometry.op.stock_backward, (route.task.geometry, grad, input, indices, ())
+                return execute.leave_to_stock(route, _DIFFERENTIATED, stock), None
             return _BackwardFunction.apply(grad, input, indices, route), None
         return _backward(route, grad, input, indices, ()), None
 

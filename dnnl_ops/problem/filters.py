@@ -42,6 +42,11 @@ class FilterGeometry(Geometry):
     def taps(self) -> int:
         return prod(self.weight_shape[2:])
 
+    @property
+    def surplus(self) -> list[int]:
+        """Of each axis, as `pad` takes it."""
+        return [size for axis in reversed(self.axes) for size in (0, axis.surplus)]
+
 
 class Filter(Op):
     family, stem, function = "filters", "conv", "FilterFunction"
@@ -103,33 +108,39 @@ class Filter(Op):
         self, geometry: FilterGeometry, grad: Tensor, input: Any, operands: Operands, wanted: Sequence[bool]
     ) -> list[Any]:
         stride, _, dilation, groups = geometry.args
-        axes, batched = geometry.axes, len(geometry.shape) == self.rank + 2
-        if not batched:
-            grad, input = grad.unsqueeze(0), input.unsqueeze(0)
-        surplus = [size for axis in reversed(axes) for size in (0, axis.surplus)]
-        if any(surplus):
-            input = torch.constant_pad_nd(input, surplus)
+        (input,) = self.as_stock_saves(geometry, [input])
         first, *others = torch.ops.aten.convolution_backward.default(
-            grad,
+            grad if grad.dim() == input.dim() else grad.unsqueeze(0),
             input,
             operands[0],
             geometry.weight_shape[:1],
             stride,
-            [axis.padding for axis in axes],
+            [axis.padding for axis in geometry.axes],
             dilation,
             False,
             [0] * self.rank,
             groups,
             list(wanted),
         )
-        if wanted[0] and any(surplus):
-            first = torch.constant_pad_nd(first, [-size for size in surplus])
-        if wanted[0] and not batched:
-            first = first.squeeze(0)
+        if wanted[0]:
+            (first,) = self.from_stock_saves(geometry, [first])
         return [x if is_wanted else None for x, is_wanted in zip((first, *others), wanted, strict=True)]
 
     def saved(self, geometry: Any, input: Tensor, operands: Operands) -> tuple[Tensor | None, ...]:
         return input, operands[0], None
+
+    def as_stock_saves(self, geometry: FilterGeometry, saved: Any) -> list[Any]:
+        """Aten's convolution takes only batches, and pads both ends of an axis alike."""
+        input, *others = saved
+        if any(surplus := geometry.surplus):
+            input = torch.constant_pad_nd(input, surplus)
+        return [input if input.dim() == self.rank + 2 else input.unsqueeze(0), *others]
+
+    def from_stock_saves(self, geometry: FilterGeometry, saved: Any) -> list[Any]:
+        input, *others = saved
+        if any(surplus := geometry.surplus):
+            input = torch.constant_pad_nd(input, [-size for size in surplus])
+        return [input if input.dim() == len(geometry.shape) else input.squeeze(0), *others]
 
     def signature(self) -> Signature:
         dims = self.rank + 2

@@ -80,6 +80,11 @@ class GridSample(Op):
             first, second = (None if each is None else each.to(input.dtype) for each in wide)
         return first if wanted[0] else None, second if wanted[1] else None
 
+    def as_stock_saves(self, geometry: Geometry, saved: Operands) -> Operands:
+        return saved[1], saved[0], saved[2]  # The grid comes first.
+
+    from_stock_saves = as_stock_saves
+
     @property
     def aten(self) -> Aten:
         return Aten(f"grid_sampler_{self.rank}d")

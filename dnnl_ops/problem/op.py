@@ -92,9 +92,13 @@ class Op(ABC):
         """The input and the operands, with None for each that stock does not save for backward."""
         return input, *operands
 
-    def as_stock_saves(self, tensor: Tensor) -> Tensor:
-        """The input or the indices in the shape in which stock saves them, which checkpointing compares."""
-        return tensor
+    def as_stock_saves(self, geometry: Any, saved: Operands) -> Operands:
+        """What `saved` kept and the indices, in the order and the shapes in which stock saves them."""
+        return saved
+
+    def from_stock_saves(self, geometry: Any, saved: Operands) -> Operands:
+        """Undoes `as_stock_saves`."""
+        return saved
 
     @property
     def aten(self) -> Aten:

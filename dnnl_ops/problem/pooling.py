@@ -90,16 +90,22 @@ class Pool(Op):
         if self.has_indices:
             if indices is None:
                 indices = self.stock_forward(input.detach(), (), geometry.args, True)[1]
-            found = [self.as_stock_saves(indices.long())]
+            found = [self._as_images(indices.long())]
         kernel = getattr(torch.ops.aten, f"{self.aten_kernel.format(max(self.rank, 2))}_backward").default
         args = () if self.adaptive else self._for_images(geometry.args)
-        gradient = kernel(self.as_stock_saves(grad), self.as_stock_saves(input), *args, *found)
+        gradient = kernel(self._as_images(grad), self._as_images(input), *args, *found)
         return gradient.squeeze(-2) if self.rank == 1 else gradient
 
     def saved(self, geometry: PoolGeometry, input: Tensor, operands: Operands) -> tuple[Tensor | None]:
         return (None if geometry.is_mean else input,)
 
-    def as_stock_saves(self, tensor: Tensor) -> Tensor:
+    def as_stock_saves(self, geometry: PoolGeometry, saved: Operands) -> Operands:
+        return [None if x is None else self._as_images(x) for x in saved]
+
+    def from_stock_saves(self, geometry: PoolGeometry, saved: Operands) -> Operands:
+        return [x if x is None or self.rank > 1 else x.squeeze(-2) for x in saved]
+
+    def _as_images(self, tensor: Tensor) -> Tensor:
         """Aten has no 1-D pooling kernels: it runs the 2-D ones on images of one row."""
         return tensor.unsqueeze(-2) if self.rank == 1 else tensor
 

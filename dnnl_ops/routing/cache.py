@@ -23,9 +23,8 @@ def known_route(
     try:
         others = _describe(operands) if operands else ()
         # Unlike the arguments, marshal's bytes hash lists and tell 2 from 2.0, which stock refuses.
-        return _routes[
-            op, input.shape, input.stride(), input.dtype, others, indexed, training, dumps(args, 2)
-        ]
+        spelling = dumps(args, 2)
+        return _routes[op, input.shape, input.stride(), input.dtype, others, indexed, training, spelling]
     except (KeyError, ValueError, TypeError, RuntimeError):  # Not every tensor has plain sizes and strides.
         return None
 

@@ -46,9 +46,7 @@ def test_a_stride_that_passes_int32_with_its_padding(padding, level):
 @pytest.mark.parametrize("levels", [["functional"], ["aten"], ["functional", "aten"]], ids="+".join)
 @pytest.mark.parametrize("side", [6, 24, 200])
 @pytest.mark.parametrize("training", [False, True])
-def test_first_later_and_recorded_calls_give_the_same_bits(
-    levels, side, training, fresh_routes, recent_torch
-):
+def test_first_later_and_recorded_calls_have_equal_bits(levels, side, training, fresh_routes, recent_torch):
     input = torch.randn(1, 4, side, side, requires_grad=training)
 
     def run():
