@@ -55,7 +55,9 @@ KERNEL void combine(const PlanElementwise& p, Sheet sheet) {
         if constexpr (Operation == PLAN_SUBTRACT) v -= read_b(b, i, lanes);
         if constexpr (Operation == PLAN_MULTIPLY) v *= read_b(b, i, lanes);
         if constexpr (Operation == PLAN_DIVIDE) v /= read_b(b, i, lanes);
-        if constexpr (Operation == PLAN_AFFINE) v = v * read_b(b, i, lanes) + read_b(b + addend, i, lanes);
+        if constexpr (Operation == PLAN_NORMALIZE) v -= read_b(b + 2 * addend, i, lanes);
+        if constexpr (Operation == PLAN_AFFINE || Operation == PLAN_NORMALIZE)
+          v = v * read_b(b, i, lanes) + read_b(b + addend, i, lanes);
         if constexpr (Operation == PLAN_PRELU) v = v > 0 ? v : v * read_b(b, i, lanes);
         put(to + i, clamp(v, low, high), lanes);
       });
@@ -142,7 +144,7 @@ int dnnl_ops_plan_elementwise(const void* problem, void* const* operands, int th
   void *source = operands[0], *target = operands[1], *extra = operands[2];
   static constexpr decltype(&transpose) kKernels[] = {
       combine<PLAN_COPY>,   combine<PLAN_ADD>,    combine<PLAN_SUBTRACT>, combine<PLAN_MULTIPLY>,
-      combine<PLAN_DIVIDE>, combine<PLAN_AFFINE>, combine<PLAN_PRELU>};
+      combine<PLAN_DIVIDE>, combine<PLAN_AFFINE>, combine<PLAN_PRELU>,    combine<PLAN_NORMALIZE>};
   const auto& p = *static_cast<const PlanElementwise*>(problem);
   each_sheet(p, source, target, extra, threads, 4096, 4096, kKernels[p.operation]);
   return PLAN_DONE;
