@@ -1,0 +1,133 @@
+#include "head.hpp"
+
+namespace attention {
+namespace {
+
+using matmul::kColumns;
+
+i64 live_size(const PlanAttention& p) { return round_up(2 * ceil_div(p.keys, kWordKeys), 16); }
+i64 keys_size(const PlanAttention& p) { return round_up(p.keys, kColumns) * p.width; }
+
+// Lane i of the result is the total of sums[i].
+template <int Count>
+Floats totals(const Floats (&sums)[Count]) {
+  using Even = Unzip<kWidth, kWidth, 1, 0>;
+  using Odd = Unzip<kWidth, kWidth, 1, 1>;
+  Floats halves[Count / 2];
+  UNROLL for (int i = 0; i < Count / 2; ++i) halves[i] =
+      shuffle<Even>(sums[2 * i], sums[2 * i + 1]) + shuffle<Odd>(sums[2 * i], sums[2 * i + 1]);
+  if constexpr (Count > 2) return totals(halves);
+  return halves[0];
+}
+
+// The lanes past the last key repeat it.
+KERNEL void dot_products(const float* const* queries, i64 rows, const float* keys, i64 key_pitch, i64 count,
+                         i64 width, float* scores, i64 pitch) {
+  for (i64 first = 0; first < count; first += kWidth) {
+    const i64 last = std::min(kWidth, count - first) - 1;
+    for (i64 r = 0; r < rows; ++r) {
+      Floats sums[kWidth] = {};
+      for (i64 d = 0; d < width; d += kWidth) {
+        const Floats query = get(queries[r] + d);
+        const float* key = keys + first * key_pitch + d;
+        UNROLL for (int i = 0; i < kWidth; ++i) {
+          sums[i] += query * get(key);
+          key += i < last ? key_pitch : 0;
+        }
+      }
+      store(scores + r * pitch + first, totals(sums));
+    }
+  }
+}
+
+}  // namespace
+
+i64 Head::size(const PlanAttention& p, bool packs) {
+  return live_size(p) + (packs ? keys_size(p) + p.keys * round_up(p.value_width, kWidth) : 0);
+}
+
+Head::Head(const PlanAttention& p, void* const* operands, bool packs, float* memory)
+    : p_(p),
+      operands_(operands),
+      packs_(packs),
+      live_(reinterpret_cast<Word*>(memory)),
+      packed_keys_(memory + live_size(p)),
+      packed_values_(packs ? packed_keys_ + keys_size(p) : nullptr) {}
+
+void Head::load(i64 batch, i64 key_head) {
+  if (batch == batch_ && key_head == key_head_) return;
+  if (batch != batch_) {
+    keys_ = {0, p_.keys};
+    if (const auto* flags = static_cast<const uint8_t*>(operands_[PLAN_LIVE_KEYS])) {
+      flags += batch * p_.keys;
+      while (keys_.size() && !flags[keys_.end - 1]) --keys_.end;
+      while (keys_.size() && !flags[keys_.begin]) ++keys_.begin;
+      has_holes_ = std::count(flags + keys_.begin, flags + keys_.end, 0);
+      for (i64 key = 0; has_holes_ && key < keys_.size(); key += kWordKeys)
+        live_[key / kWordKeys] =
+            bits_of(flags + keys_.begin + key, 1, std::min(kWordKeys, keys_.size() - key));
+    }
+  }
+  batch_ = batch, key_head_ = key_head, largest_key_ = -1;
+  const Query first{batch, key_head, keys_.begin};
+  key_ = static_cast<const float*>(operands_[PLAN_KEY]) + first.offset(p_.key);
+  value_ = static_cast<const float*>(operands_[PLAN_VALUE]) + first.offset(p_.value);
+  if (packs_) pack();
+}
+
+KERNEL void Head::pack() {
+  const i64 width = p_.value_width, pitch = round_up(width, kWidth), count = keys_.size();
+  for (i64 first = 0; first < count; first += kColumns) {
+    const float* runs[kColumns];
+    const i64 some = std::min(kColumns, count - first);
+    for (i64 i = 0; i < some; ++i) runs[i] = is_live(first + i) ? key_ + (first + i) * p_.key[2] : nullptr;
+    matmul::pack_columns(runs, some, p_.width, packed_keys_ + first * p_.width, kColumns);
+    for (i64 i = 0; i < some; ++i) {
+      const float* from = value_ + (first + i) * p_.value[2];
+      float* to = packed_values_ + (first + i) * pitch;
+      for (i64 d = 0; d < width; d += kWidth) store(to + d, runs[i] ? get(from + d, width - d) : Floats{});
+    }
+  }
+}
+
+float Head::largest_key() {
+  if (largest_key_ != -1) return largest_key_;
+  Bits keys{}, values{};
+  for (i64 key = 0; key < keys_.size(); ++key) {
+    if (!is_live(key)) continue;
+    note_magnitudes(key_ + key * p_.key[2], p_.width, keys);
+    note_magnitudes(value_ + key * p_.value[2], p_.value_width, values);
+  }
+  return largest_key_ = std::isfinite(largest_magnitude(values)) ? largest_magnitude(keys) : NAN;
+}
+
+void Head::score(const float* const* queries, i64 rows, Span some, float* scores, i64 pitch) const {
+  if (!packs_)
+    return dot_products(queries, rows, key_ + some.begin * p_.key[2], p_.key[2], some.size(), p_.width,
+                        scores, pitch);
+  matmul::Tile tile;
+  tile.panel_pitch = kColumns, tile.depth = p_.width;
+  tile.start = matmul::kZeros, tile.start_pitch = 0, tile.sums_pitch = pitch;
+  for (i64 r = 0; r < rows; ++r) tile.rows[r] = queries[r];
+  for (i64 key = some.begin, end; key < some.end; key = end) {
+    const i64 lane = key % kColumns;
+    end = std::min(key - lane + kColumns, some.end);
+    tile.panel = packed_keys_ + (key - lane) * p_.width + lane, tile.sums = scores + (key - some.begin);
+    matmul::multiply(tile, rows, ceil_div(end - key, kWidth));
+  }
+}
+
+void Head::weigh(const float* weights, i64 pitch, i64 rows, Span some, float* sums, bool is_first) const {
+  const i64 width = round_up(p_.value_width, kWidth);
+  matmul::Tile tile;
+  tile.panel_pitch = packs_ ? width : p_.value[2], tile.depth = some.size();
+  tile.start_pitch = is_first ? 0 : width, tile.sums_pitch = width;
+  for (i64 r = 0; r < rows; ++r) tile.rows[r] = weights + r * pitch;
+  for (i64 d = 0; d < width; d += kColumns) {
+    tile.panel = (packs_ ? packed_values_ : value_) + some.begin * tile.panel_pitch + d;
+    tile.sums = sums + d, tile.start = is_first ? matmul::kZeros : tile.sums;
+    matmul::multiply(tile, rows, std::min(kColumns, width - d) / kWidth);
+  }
+}
+
+}  // namespace attention
