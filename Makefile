@@ -20,7 +20,7 @@ INSTALLED := $(VENV)/installed.$(WHEEL)
 TOOLS := PATH="$(CURDIR)/build/tools/bin:$$PATH"
 PIP := -m pip --quiet --disable-pip-version-check
 SOURCES := pyproject.toml CMakeLists.txt \
-  $(shell find cmake dnnl_ops benchmarks/targets kernels device fallback -type f -not -path "*__pycache__*")
+  $(shell find cmake dnnl_ops kernels device fallback -type f -not -path "*__pycache__*")
 KERNEL_TESTS := $(filter-out tests/engines/test_auto% %onednn.py,$(wildcard tests/engines/test_*.py tests/kernels/test_*.py))
 SANITIZED := build/sanitized$(addprefix -,$(ISA))
 extras = $(addprefix $(VENV)/extra.,$(1) $(EXTRAS))

@@ -1,12 +1,19 @@
-"""Whole jobs as their libraries' users write them. Each function returns the step to time."""
+"""Whole jobs as their libraries' users write them. Each function returns the step to time.
+
+jobs.py runs this file in each of its processes.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from processes import Step
 from torch import Tensor
+
+from dnnl_ops.bench import worker
+from dnnl_ops.measure.timing import Contestant, busy_clock
+
+Step = Callable[[], dict[str, Tensor]]
 
 
 def _similar_images(*shape: int) -> tuple[Tensor, Tensor]:
@@ -112,6 +119,11 @@ JOBS: dict[str, tuple[Callable[[], Step], float]] = {
 }
 
 
+def seeded(make_step: Callable[[], Step]) -> Contestant:
+    torch.manual_seed(0)
+    return Contestant(make_step(), clock=busy_clock())
+
+
 def compiled(make_step: Callable[[], Step]) -> Step:
     torch.compiler.reset()  # The classifiers share their code, and would use up its recompilations.
     return torch.compile(make_step())
@@ -125,3 +137,7 @@ def profile(make_step: Callable[[], Step]) -> list[tuple[str, float]]:
             step()
     ops = ((event.key, event.self_cpu_time_total / 1e6) for event in profiler.key_averages())
     return sorted(ops, key=lambda op: -op[1])
+
+
+if __name__ == "__main__":
+    worker.serve()

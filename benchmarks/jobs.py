@@ -3,23 +3,24 @@
 import math
 import statistics
 import sys
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Annotated, NamedTuple
 
 import job_programs
-import processes
 import tables
 import torch
 import typer
 from job_programs import JOBS
 
 from dnnl_ops.bench import display
-from dnnl_ops.bench.check import Mismatch
 from dnnl_ops.bench.contest import CannotRun
-from dnnl_ops.bench.timing import Effort, race
 from dnnl_ops.bench.worker import Worker
+from dnnl_ops.measure.answers import MODEL_TOLERANCE, Mismatch, check
+from dnnl_ops.measure.timing import Effort, race
 
 STOCK, OURS, KEEPING, INDUCTOR = "`python`", "`dnnl-ops run`", "With `--keep-memory`", "`torch.compile`"
+LAUNCHER = ("-m", "dnnl_ops", "run")
 
 
 class Run(NamedTuple):
@@ -32,15 +33,15 @@ class Run(NamedTuple):
 
 def measure(name: str, workers: dict[str, Worker], rounds: int) -> Run:
     make_step, _ = JOBS[name]
-    contestants = {
-        way: processes.host(worker, make_step) for way, worker in workers.items() if way != INDUCTOR
-    }
+    seeded = partial(job_programs.seeded, make_step)
+    contestants = {way: worker.host("job", seeded) for way, worker in workers.items() if way != INDUCTOR}
     expected, *others = (contestant.result() for contestant in contestants.values())
-    difference = max(processes.difference(actual, expected) for actual in others)
+    difference = max(check(actual, expected, MODEL_TOLERANCE) for actual in others)
     if INDUCTOR in workers:
         try:
-            peer = processes.host(workers[INDUCTOR], partial(job_programs.compiled, make_step))
-            processes.difference(peer.result(), expected)
+            compiled = partial(job_programs.compiled, make_step)
+            peer = workers[INDUCTOR].host("job", partial(job_programs.seeded, compiled))
+            check(peer.result(), expected, MODEL_TOLERANCE)
             contestants[INDUCTOR] = peer
         except (CannotRun, Mismatch) as error:
             print(f"{name}: {INDUCTOR} is left out: {error}", file=sys.stderr)
@@ -79,9 +80,9 @@ def main(
     text: Annotated[
         list[str] | None, typer.Option("--filter", help="Only jobs with this in their name. Repeatable.")
     ] = None,
-    threads: processes.Threads = 2,
+    threads: tables.Threads = 2,
     runs: tables.Runs = 1,
-    rounds: processes.Rounds = 11,
+    rounds: Annotated[int, typer.Option(min=3, help="The turns of each process in a run.")] = 11,
     keep_memory: Annotated[
         bool, typer.Option("--keep-memory", help="Add a process with this option.")
     ] = False,
@@ -93,13 +94,17 @@ def main(
     if not names:
         raise typer.BadParameter(f"matches none of {', '.join(JOBS)}", param_hint="--filter")
     torch.set_num_threads(threads)
-    commands: dict[str, tuple[str, ...]] = {STOCK: processes.PYTHON, OURS: processes.LAUNCHER}
-    commands |= {KEEPING: (*processes.LAUNCHER, "--keep-memory")} if keep_memory else {}
-    commands |= {INDUCTOR: processes.PYTHON} if peers else {}
+    commands: dict[str, tuple[str, ...]] = {STOCK: (), OURS: LAUNCHER}
+    commands |= {KEEPING: (*LAUNCHER, "--keep-memory")} if keep_memory else {}
+    commands |= {INDUCTOR: ()} if peers else {}
     found: dict[str, list[Run]] = {name: [] for name in names}
     failures = []
     for run in range(runs):
-        with processes.started(commands) as workers:
+        with ExitStack() as stack:
+            workers = {
+                way: stack.enter_context(closing(Worker([sys.executable, *options, job_programs.__file__])))
+                for way, options in commands.items()
+            }
             for name in display.progress(list(found)):
                 try:
                     found[name].append(measure(name, workers, rounds))

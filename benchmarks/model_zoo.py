@@ -9,41 +9,23 @@ import argparse
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from zoo_models import MODELS, Model
 
 import dnnl_ops
-from dnnl_ops.bench.check import MODEL_TOLERANCE
-from dnnl_ops.bench.timing import Contestant, Effort, race
-
-
-def tensors(output: Any) -> Iterator[Tensor]:
-    if isinstance(output, Tensor):
-        yield output
-    elif isinstance(output, dict | list | tuple):
-        for part in output.values() if isinstance(output, dict) else output:
-            yield from tensors(part)
+from dnnl_ops.measure import answers
+from dnnl_ops.measure.timing import Contestant, Effort, race
 
 
 def difference(actual: Any, expected: Any) -> float:
-    """The largest, as a share of its tensor's largest element."""
-    worst = 0.0
     assert type(actual) is type(expected), "the output has another type"
-    for got, wanted in zip(tensors(actual), tensors(expected), strict=True):
-        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), "a shape or a dtype differs"
-        pairs = zip(got.shape, got.stride(), wanted.stride(), strict=True)
-        assert all(size < 2 or one == other for size, one, other in pairs), "the strides differ"
-        assert wanted.isfinite().all(), "the original's output is not finite"
-        if wanted.any():
-            worst = max(float((got - wanted).abs().max() / wanted.abs().max()), worst)
-    assert worst <= MODEL_TOLERANCE, f"the values differ by {worst:.1e}"
-    return worst
+    assert all(part.isfinite().all() for part in answers.tensors(expected)), "stock's output is not finite"
+    return answers.check(actual, expected, answers.MODEL_TOLERANCE, strides=True)
 
 
 def build(model: Model) -> nn.Module:

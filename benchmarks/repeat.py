@@ -5,7 +5,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,23 +12,19 @@ import tables
 import typer
 
 from dnnl_ops.bench.results import BEST_PEER, STOCK, Result, Row, roles, summarise
-from dnnl_ops.bench.timing import Timing
+from dnnl_ops.measure.timing import Timing
 
 IMAGE_CHANNELS = 32
 # Below this, the cost of a call from Python decides more than the kernel does.
 LONG_SECONDS = 200e-6
-UNITS: dict[str, Callable[[float], str]] = {
-    "ratio": tables.times,
-    "seconds": tables.duration,
-    "bytes": tables.size,
-}
 
 Case = tuple[Row, ...]  # its row in each run
 
 
 def rows_of(results: dict[str, Any]) -> list[Row]:
     def result(found: dict[str, Any]) -> Result:
-        return Result(found["role"], Timing(found["samples"]) if found["samples"] else None)
+        timing = Timing(found["samples"]) if found["samples"] else None
+        return Result(found["role"], timing, accuracy=found.get("accuracy"))
 
     return [
         Row(c["name"], c["layout"], c["direction"], {k: result(v) for k, v in c["results"].items()}, c)
@@ -104,21 +99,26 @@ def show_each(cases: list[Case]) -> None:
     tables.markdown("Speed-up over PyTorch", ["Case", "Layout", "PyTorch", *others], lines, 2)
 
 
+def show_leads(cases: list[Case]) -> None:
+    ours = [name for name, role in roles(case[0] for case in cases).items() if role == "ours"]
+    groups = {case[0].name: [case] for case in cases}
+    for case in cases:
+        groups.setdefault(f"Geometric mean {case[0].family}".strip(), []).append(case)
+    lines = [
+        [key, *(tables.ranged(means(group, name, BEST_PEER)) for name in ours)]
+        for key, group in groups.items()
+    ]
+    tables.markdown("Speed-up over the best peer", ["Case", *ours], lines)
+
+
 def show(runs: list[dict[str, Any]], each: bool = False) -> None:
     settings, cases = runs[0]["settings"], list(zip(*map(rows_of, runs), strict=True))
     versions = ", ".join(f"{name} {version}" for name, version in runs[0]["versions"].items())
     print(f"{runs[0]['cpu']}; threads: {settings['threads']}; runs: {len(runs)}; {versions}")
-    if not settings["targets"]:
-        if each or settings["models"]:
-            show_each(cases)
-        if not settings["models"]:
-            show_means(cases)
-    goals: dict[tuple[str, str], list[float | None]] = {}
-    for goal in (goal for run in runs for goal in run["targets"]):
-        goals.setdefault((goal["name"], goal["unit"]), []).append(goal["measured"])
-    if goals:
-        lines = [[name, tables.ranged(values, UNITS[unit])] for (name, unit), values in goals.items()]
-        tables.markdown("Other figures", ["What", "Measured"], lines)
+    is_whole = "op" not in cases[0][0].details
+    if each or is_whole:
+        show_each(cases)
+    (show_leads if is_whole else show_means)(cases)
 
 
 def main(

@@ -18,13 +18,12 @@ import random_calls
 import tables
 import torch
 import typer
-from duel import SLOW_SECONDS, Duel, Refused, Times
 from random_calls import Call
+from sweep_trial import SLOW_SECONDS, Refused, Times, Trial
 
 import dnnl_ops
-from dnnl_ops.bench import display
-from dnnl_ops.bench.contest import first_line
-from dnnl_ops.bench.timing import Effort
+from dnnl_ops.measure.text import duration, first_line
+from dnnl_ops.measure.timing import Effort
 
 Family = Enum("Family", {name: name for name in random_calls.FAMILIES})  # type: ignore[misc]
 Level = Enum("Level", {"functional": "functional", "aten": "aten"})
@@ -55,18 +54,18 @@ class Finding:
 
 
 def examine(number: int, family: str, call: Call, level: str | None) -> Finding:
-    duel, finding = Duel(call, level), Finding(number, family, call)
+    trial, finding = Trial(call, level), Finding(number, family, call)
     try:
-        finding.engines, finding.wrong = duel.first_calls()
+        finding.engines, finding.wrong = trial.first_calls()
     except RuntimeError as error:
         finding.wrong = first_line(error)
         return finding
-    finding.times = duel.glance()
+    finding.times = trial.glance()
     if finding.load > 0.95 and finding.times.ours < SLOW_SECONDS:
-        finding.times = duel.time(Effort(rounds=3, seconds=0))
-    elements = sum(tensor.numel() for tensor in duel.tensors.values())
-    if max(call.work, elements) >= WEIGHED_FROM_WORK and duel.excess_bytes() > 0:
-        finding.excess_bytes = max(0, duel.excess_bytes())
+        finding.times = trial.time(Effort(rounds=3, seconds=0))
+    elements = sum(tensor.numel() for tensor in trial.tensors.values())
+    if max(call.work, elements) >= WEIGHED_FROM_WORK and trial.excess_bytes() > 0:
+        finding.excess_bytes = max(0, trial.excess_bytes())
     return finding
 
 
@@ -92,7 +91,7 @@ def show(findings: list[Finding], worst: int) -> None:
         assert finding.times
         stock, ours = finding.times.stock, finding.times.ours
         excuse = "; stock is wrong here" if finding.wrong == "stock" else ""
-        figures = f"{display.duration(ours)} against {display.duration(stock)}"
+        figures = f"{duration(ours)} against {duration(stock)}"
         return finding, f"{ours / stock:.2f} times stock's time, {figures}{excuse}"
 
     by_load = sorted(findings, key=lambda finding: -finding.load)
@@ -132,9 +131,7 @@ def main(
     count: Annotated[int, typer.Option(min=1, help="Calls, of all families together.")] = 2000,
     start: Annotated[int, typer.Option(min=0, help="The number of each family's first call.")] = 0,
     text: Annotated[str, typer.Option("--filter", help="Only calls whose source holds this text.")] = "",
-    threads: Annotated[
-        int, typer.Option(min=1, help="One thread is timed by its CPU time, which works on a busy machine.")
-    ] = 2,
+    threads: tables.Threads = 2,
     seconds: Annotated[float, typer.Option(min=0, help="Draw no more calls after this time.")] = math.inf,
     level: Annotated[
         Level | None, typer.Option(help="Call through the patch, not dnnl_ops.functional.")
@@ -162,7 +159,7 @@ def main(
         # Suspects are timed again at the end, as a disturbance of the machine can outlast two readings.
         for finding in findings:
             if finding.load > 0.95:
-                finding.times = Duel(finding.call, patch_level).time(Effort(rounds=15, seconds=0.2))
+                finding.times = Trial(finding.call, patch_level).time(Effort(rounds=15, seconds=0.2))
     show(findings, worst)
     if any(finding.load > 1 or finding.excess_bytes or finding.failed for finding in findings):
         raise typer.Exit(1)

@@ -6,22 +6,19 @@ from typing import Annotated
 
 import typer
 
-from dnnl_ops.bench import display
-from dnnl_ops.bench.text import plain
+from dnnl_ops.measure import text
+from dnnl_ops.measure.text import plain
 
 Runs = Annotated[int, typer.Option(min=1, help="Runs, each in new processes. Shows their median and range.")]
+Threads = Annotated[int, typer.Option(min=1, help="One thread is timed in CPU time, for a busy machine.")]
 
 
 def times(ratio: float) -> str:
-    return display.times(ratio).replace("x", "\N{MULTIPLICATION SIGN}")
+    return text.times(ratio).replace("x", "\N{MULTIPLICATION SIGN}")
 
 
 def duration(seconds: float) -> str:
-    return display.duration(seconds).replace("us", "\N{MICRO SIGN}s")
-
-
-def size(count: float) -> str:
-    return f"{count / 2**20:,.{1 if count < 2**24 else 0}f} MiB"
+    return text.duration(seconds).replace("us", "\N{MICRO SIGN}s")
 
 
 def median(values: Sequence[float | None], show: Callable[[float], str] = times) -> str:

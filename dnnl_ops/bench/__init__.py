@@ -1,12 +1,6 @@
 """`dnnl-ops bench`: check each result against stock torch, then time it."""
 
-from pathlib import Path
-
-from dnnl_ops.bench.text import plain
-
-# The wheel holds benchmarks/targets as our subpackage `targets`. A checkout finds it in its own place.
-if (_benchmarks := Path(__file__).parents[2] / "benchmarks").with_name("pyproject.toml").exists():
-    __path__.append(str(_benchmarks))
+from dnnl_ops.measure.text import plain
 
 
 class BenchError(Exception):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from dnnl_ops.bench.workloads import Workload
+from dnnl_ops.measure.answers import Answer
 
 NCHW, CHANNELS_LAST = LAYOUTS = ("nchw", "channels_last")
 FORWARD, TRAINING = "forward", "forward+backward"
@@ -28,6 +29,9 @@ class Outcome(NamedTuple):
         """Name the parts of what a step returned, and bring them to the CPU."""
         values, *others = result if isinstance(result, tuple) else (result,)
         return cls(values.detach().cpu(), *(None if part is None else part.cpu() for part in others))
+
+    def answer(self) -> Answer:
+        return Answer((name, part) for name, part in self._asdict().items() if part is not None)
 
 
 class Tensors(NamedTuple):

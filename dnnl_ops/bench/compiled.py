@@ -10,18 +10,13 @@ import torch
 
 from dnnl_ops.bench.contest import CannotRun
 from dnnl_ops.torch_private.bench import inductor_settings, keep_compile_workers_off
-from dnnl_ops.versions import require_torch
-
-
-def require_recent_torch(feature: str) -> None:
-    try:
-        require_torch(feature)
-    except RuntimeError as error:
-        raise CannotRun(str(error)) from None
+from dnnl_ops.versions import torch_is_old
 
 
 def compile_alone(function: Callable[..., Any], backend: str) -> Callable[..., Any]:
     """Compile `function` for one shape, sharing no compiled code with any other contestant."""
+    if backend == "dnnl" and torch_is_old():
+        raise CannotRun(f'the "dnnl" backend needs a newer torch than {torch.__version__}')
     compiler = os.environ.get("CXX", "g++")  # Inductor's own choice.
     if shutil.which(compiler) is None:
         raise CannotRun(f"needs a C++ compiler, and {compiler} was not found")

@@ -8,17 +8,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from dnnl_ops.bench.results import (
-    BEST_PEER,
-    Goal,
-    Result,
-    Row,
-    allowed_excess,
-    families,
-    roles,
-    summaries,
-)
-from dnnl_ops.bench.text import NAME_LENGTH, plain
+from dnnl_ops.bench.case import TRAINING
+from dnnl_ops.bench.results import BEST_PEER, STOCK, Result, Row, allowed_seconds, groups, roles, summaries
+from dnnl_ops.measure.text import NAME_LENGTH, duration, plain, times
 
 T = TypeVar("T")
 
@@ -35,19 +27,6 @@ def progress(items: Sequence[T]) -> Iterator[T]:
             yield item
     finally:
         print(start, end="", file=sys.stderr, flush=True)
-
-
-def duration(seconds: float) -> str:
-    scale, unit = (1e6, "us") if abs(seconds) < 1e-3 else (1e3, "ms") if abs(seconds) < 1 else (1, "s")
-    return f"{_digits(seconds * scale)} {unit}"
-
-
-def times(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{_digits(ratio)}x"
-
-
-def _digits(value: float) -> str:
-    return f"{value:.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
 
 
 def table(title: str, headers: list[str], lines: list[list[str]], text_columns: set[int]) -> None:
@@ -75,7 +54,7 @@ def _time(result: Result) -> str:
 
 def show_cases(rows: list[Row]) -> None:
     """A table for each layout, direction and family: a line for each case, a column for each contestant."""
-    for (layout, direction, family), group in families(rows).items():
+    for (layout, direction, family), group in groups(rows).items():
         contestants = roles(group)
         headers, cells = ["case"], [[row.name for row in group]]
         for name, role in contestants.items():
@@ -94,39 +73,35 @@ def show_cases(rows: list[Row]) -> None:
         table(title, headers, [list(line) for line in zip(*cells, strict=True)], text)
     show_notes(rows)
     show_summaries(rows)
+    show_slow(rows)
 
 
 def show_models(rows: list[Row]) -> None:
     """A line for each model and contestant, as there are few of the former and many of the latter."""
     lines = [
-        [row.name, name, _time(result), times(row.speedup(name)), result.engine or ""]
+        [
+            *(row.name, name, _time(result), times(row.speedup(name))),
+            times(row.speedup(name, BEST_PEER)) if result.role == "ours" else "",
+            duration(result.first_call) if result.first_call else "",
+            result.engine or "",
+            ", ".join(f"{what} {value:.4f}" for what, value in (result.accuracy or {}).items()),
+        ]
         for row in rows
         for name, result in row.results.items()
     ]
-    headers = ["model", "contestant", "time", "speed-up", "engine"]
-    table("Whole models: median time, spread, and speed-up over stock", headers, lines, {0, 1, 4})
-    show_notes(rows)
-
-
-def show_goals(goals: list[Goal]) -> None:
-    def figure(goal: Goal, value: float | None) -> str:
-        if value is None or goal.unit == "ratio":
-            return times(value)
-        return duration(value) if goal.unit == "seconds" else f"{_digits(value / 2**20)} MiB"
-
-    verdicts = {True: "met", False: "MISSED", None: "n/a"}
-    lines = [
-        [
-            goal.name,
-            figure(goal, goal.measured),
-            f"{goal.bound} {figure(goal, goal.target)}",
-            verdicts[goal.met],
-            goal.note,
-        ]
-        for goal in goals
+    headers = [
+        "model",
+        "contestant",
+        "time",
+        "speed-up",
+        "over best peer",
+        "first call",
+        "engine",
+        "accuracy",
     ]
-    if lines:
-        table("Targets", ["what", "measured", "target", "", "note"], lines, {0, 2, 3, 4})
+    table("Whole models: median time, spread, and speed-up over stock", headers, lines, {0, 1, 6, 7})
+    show_notes(rows)
+    show_summaries(rows)
 
 
 def show_notes(rows: list[Row]) -> None:
@@ -154,22 +129,19 @@ def show_summaries(rows: list[Row]) -> None:
             times(summary.worst),
             summary.worst_case,
         ]
-        for key, group in families(rows).items()
+        for key, group in groups(rows).items()
         for summary in summaries(group)
     ]
-    headers = [
-        "layout",
-        "direction",
-        "family",
-        "speed-up of",
-        "cases",
-        "geometric mean",
-        "worst",
-        "worst case",
-    ]
-    table("Summary", headers, lines, {0, 1, 2, 3, 7})
+    headers = ["layout", "direction", "family", "speed-up of", "cases", "geometric mean", "worst"]
+    table("Summary", [*headers, "worst case"], lines, {0, 1, 2, 3, 7})
+
+
+def show_slow(rows: list[Row]) -> None:
+    def is_slow(row: Row, name: str) -> bool:
+        seconds, stocks = row.seconds(name), row.seconds(STOCK)
+        return bool(seconds and stocks and seconds > allowed_seconds(stocks, row.direction == TRAINING))
+
     for name in (name for name, role in roles(rows).items() if role == "ours"):
-        slow = [row for row in rows if (row.excess(name) or 0) > allowed_excess(row.direction)]
-        listed = plain(", ".join(map(str, slow))) or "none"
+        listed = plain(", ".join(str(row) for row in rows if is_slow(row, name))) or "none"
         limit = "stock + 15% + 20 us (50 us with backward)"
         print(f"\nCases where {plain(name, NAME_LENGTH)} takes longer than {limit}: {listed}")

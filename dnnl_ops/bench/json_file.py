@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from dnnl_ops.bench import BenchError
-from dnnl_ops.bench.text import quoted
+from dnnl_ops.measure.text import quoted
 
 
 def read(path: Path, kind: str, most_mebibytes: int) -> object:

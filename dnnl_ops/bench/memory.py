@@ -4,7 +4,7 @@ import resource
 from pathlib import Path
 
 from dnnl_ops.bench import BenchError
-from dnnl_ops.bench.text import quoted
+from dnnl_ops.measure.text import quoted
 
 # A container's limit and use, under cgroup v2 and v1.
 CONTAINER_FILES = [

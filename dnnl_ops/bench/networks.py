@@ -5,7 +5,6 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 
@@ -26,8 +25,8 @@ class Network:
         return self.name if self.batch == 1 else f"{self.name}, batch {self.batch}"
 
     @property
-    def installed(self) -> bool:
-        return find_spec(self.package) is not None
+    def missing(self) -> str:
+        return "" if find_spec(self.package) else f"{self.package} not installed (the `models` extra)"
 
     def build(self) -> tuple[torch.nn.Module, Tensors]:
         """The module in eval mode and its tensors, the same on every call."""
@@ -39,9 +38,10 @@ class Network:
         return module.eval(), tensors
 
 
-def _classifier(name: str, shape: tuple[int, ...], **options: Any) -> tuple[torch.nn.Module, Tensors]:
+def _classifier(name: str, shape: tuple[int, ...]) -> tuple[torch.nn.Module, Tensors]:
     import torchvision
 
+    options = {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
     module, input = torchvision.models.get_model(name, **options), torch.randn(shape)
     # With batch norm's initial statistics, the signal dies out and any pooling would give the same output.
     with torch.no_grad():
@@ -92,19 +92,16 @@ def _nms() -> tuple[torch.nn.Module, Tensors]:
 
 
 NETWORKS = [
-    Network("resnet18", "ResNet-18", "torchvision", partial(_classifier, "resnet18", IMAGE)),
-    Network("squeezenet1_1", "SqueezeNet 1.1", "torchvision", partial(_classifier, "squeezenet1_1", IMAGE)),
-    Network(
-        "googlenet",
-        "GoogLeNet",
-        "torchvision",
-        partial(_classifier, "googlenet", IMAGE, aux_logits=False, init_weights=False),
-    ),
     *(
         Network(name, title, "torchvision", partial(_classifier, name, IMAGE))
         for name, title in (
+            ("resnet18", "ResNet-18"),
+            ("squeezenet1_1", "SqueezeNet 1.1"),
+            ("googlenet", "GoogLeNet"),
             ("resnet50", "ResNet-50"),
             ("densenet121", "DenseNet-121"),
+            ("mobilenet_v2", "MobileNetV2"),
+            ("mnasnet1_0", "MnasNet"),
             ("mobilenet_v3_small", "MobileNetV3-small"),
             ("shufflenet_v2_x1_0", "ShuffleNetV2"),
             ("efficientnet_b0", "EfficientNet-B0"),

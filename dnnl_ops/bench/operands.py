@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dnnl_ops.bench.text import quoted
+from dnnl_ops.measure.text import quoted
 
 ROTATION_DEGREES = 15
 

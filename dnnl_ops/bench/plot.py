@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dnnl_ops.bench import BenchError
-from dnnl_ops.bench.results import STOCK, Row, families, roles, summarise
-from dnnl_ops.bench.text import plain
+from dnnl_ops.bench.results import STOCK, Row, groups, roles, summarise
+from dnnl_ops.measure.text import plain
 
 FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 LABEL_LENGTH = 48
@@ -33,7 +33,7 @@ def draw(rows: list[Row], title: str, suffix: str) -> bytes:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    panels = families(rows)
+    panels = groups(rows)
     heights = [len(group) + 4 for group in panels.values()]
     with rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
         figure = Figure(figsize=(9, 1.2 + 0.22 * sum(heights)), layout="constrained")

@@ -5,16 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from dnnl_ops.bench.case import FORWARD
-from dnnl_ops.bench.timing import Timing
 from dnnl_ops.bench.workloads import FAMILY_OF, QUANTIZED
+from dnnl_ops.measure.timing import Timing
 
 STOCK = "stock"
 BEST_PEER = "best peer"
-# No call may take longer than this many times stock's time, plus `allowed_excess`.
-ALLOWED_FACTOR = 1.15
 
 Role = Literal["stock", "ours", "peer", "floor"]
+Accuracy = dict[str, float]  # such as the cosine to stock's answer
 
 
 @dataclass
@@ -26,6 +24,8 @@ class Result:
     engine: str | None = None
     note: str | None = None
     wrong: bool = False
+    first_call: float | None = None  # with its set-up, such as a capture or a compilation
+    accuracy: Accuracy | None = None  # only where it computes in less than float32
 
 
 @dataclass
@@ -39,39 +39,37 @@ class Row:
     details: dict[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.layout})"
+        return f"{self.name} ({self.layout})" if self.layout else self.name
 
     @property
     def family(self) -> str:
         """The cases that share a mean. Quantized ones stand apart, as stock's kernels for them are others."""
-        family = FAMILY_OF.get(self.details.get("op", ""), "")
+        family = FAMILY_OF.get(self.details.get("op", ""), self.details.get("family", ""))
         return f"quantized {family}" if self.details.get("dtype") in QUANTIZED else family
 
     @property
     def failed(self) -> bool:
         return any(result.wrong for result in self.results.values())
 
-    def seconds(self, contestant: str) -> float | None:
-        """A contestant's median time. `BEST_PEER` is the fastest of stock and the peers."""
+    def speedup(self, contestant: str, over: str = STOCK) -> float | None:
+        """`BEST_PEER` is the fastest of stock and the peers. Lossy peers count only against a lossy one."""
+        lossy = contestant in self.results and self.results[contestant].accuracy is not None
+        seconds, baseline = self.seconds(contestant), self.seconds(over, lossy)
+        return baseline / seconds if seconds and baseline else None
+
+    def seconds(self, contestant: str, lossy: bool = False) -> float | None:
         if contestant == BEST_PEER:
-            rivals = [result for result in self.results.values() if result.role in ("stock", "peer")]
+            rivals = [
+                r for r in self.results.values() if r.role in ("stock", "peer") and (lossy or not r.accuracy)
+            ]
             return min((result.timing.seconds for result in rivals if result.timing), default=None)
         result = self.results.get(contestant)
         return result.timing.seconds if result and result.timing else None
 
-    def speedup(self, contestant: str, over: str = STOCK) -> float | None:
-        seconds, baseline = self.seconds(contestant), self.seconds(over)
-        return baseline / seconds if seconds and baseline else None
 
-    def excess(self, contestant: str) -> float | None:
-        """The seconds by which a contestant is slower than `ALLOWED_FACTOR` times stock."""
-        seconds, stock = self.seconds(contestant), self.seconds(STOCK)
-        return seconds - ALLOWED_FACTOR * stock if seconds and stock else None
-
-
-def allowed_excess(direction: str) -> float:
-    """The `Row.excess` up to which a call counts as no slower than stock."""
-    return 20e-6 if direction == FORWARD else 50e-6
+def allowed_seconds(stocks: float, trains: bool) -> float:
+    """The time up to which a call counts as no slower than stock."""
+    return 1.15 * stocks + (50e-6 if trains else 20e-6)
 
 
 @dataclass(frozen=True)
@@ -94,36 +92,6 @@ def summarise(rows: list[Row], contestant: str, over: str = STOCK) -> Summary | 
     return Summary(contestant, over, len(speedups), mean, *min(speedups))
 
 
-@dataclass(frozen=True)
-class Goal:
-    """A measured figure beside its target. `measured` is None where `note` says why there is none."""
-
-    name: str
-    measured: float | None
-    bound: Literal["at least", "at most"]
-    target: float
-    unit: Literal["ratio", "seconds", "bytes"] = "ratio"
-    note: str = ""
-
-    @property
-    def met(self) -> bool | None:
-        if self.measured is None:
-            return None
-        return self.measured >= self.target if self.bound == "at least" else self.measured <= self.target
-
-
-Findings = tuple[list[Row], list[Goal]]
-
-
-def mean_goal(name: str, rows: list[Row], contestant: str, over: str, target: float) -> Goal:
-    """A target for the geometric mean of a speed-up."""
-    summary = summarise(rows, contestant, over)
-    if summary is None:
-        return Goal(name, None, "at least", target, note="did not run")
-    note = f"{summary.cases} cases; worst {summary.worst:.2f}x on {summary.worst_case}"
-    return Goal(name, summary.geometric_mean, "at least", target, note=note)
-
-
 def roles(rows: Iterable[Row]) -> dict[str, Role]:
     """The contestants of any of `rows`, in their order."""
     return {name: result.role for row in rows for name, result in row.results.items()}
@@ -139,17 +107,9 @@ def summaries(rows: list[Row]) -> list[Summary]:
     return [summary for pair in pairs if (summary := summarise(rows, *pair))]
 
 
-def families(rows: list[Row]) -> dict[tuple[str, str, str], list[Row]]:
+def groups(rows: list[Row], *, by_family: bool = True) -> dict[tuple[str, ...], list[Row]]:
     """The rows by layout, direction and family."""
-    grouped: dict[tuple[str, str, str], list[Row]] = {}
+    grouped: dict[tuple[str, ...], list[Row]] = {}
     for row in rows:
-        grouped.setdefault((row.layout, row.direction, row.family), []).append(row)
-    return grouped
-
-
-def groups(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
-    """The rows by layout and direction."""
-    grouped: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        grouped.setdefault((row.layout, row.direction), []).append(row)
+        grouped.setdefault((row.layout, row.direction, row.family)[: 2 + by_family], []).append(row)
     return grouped

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from dnnl_ops.bench import BenchError
-from dnnl_ops.bench.results import Goal, Row, families, groups, summaries
+from dnnl_ops.bench.results import Row, groups, summaries
 
 FORMAT_VERSION = 1
 
 
-def document(head: dict[str, Any], rows: list[Row], goals: list[Goal]) -> bytes:
+def document(head: dict[str, Any], rows: list[Row]) -> bytes:
     """The results file, as docs/benchmark.md describes it."""
     cases = [
         {
@@ -28,17 +28,16 @@ def document(head: dict[str, Any], rows: list[Row], goals: list[Goal]) -> bytes:
     ]
     summary = [
         {"layout": layout, "direction": direction, **asdict(line)}
-        for (layout, direction), group in groups(rows).items()
+        for (layout, direction), group in groups(rows, by_family=False).items()
         for line in summaries(group)
     ]
     by_family = [
         {"layout": layout, "direction": direction, "family": family, **asdict(line)}
-        for (layout, direction, family), group in families(rows).items()
+        for (layout, direction, family), group in groups(rows).items()
         for line in summaries(group)
         if family
     ]
-    targets = [asdict(goal) | {"met": goal.met} for goal in goals]
-    body = {"cases": cases, "summary": summary, "families": by_family, "targets": targets}
+    body = {"cases": cases, "summary": summary, "families": by_family, "targets": []}
     return (json.dumps({"format_version": FORMAT_VERSION, **head, **body}, indent=1) + "\n").encode()
 
 
@@ -52,6 +51,8 @@ def _describe_result(row: Row, name: str) -> dict[str, Any]:
         "speedup": row.speedup(name),
         "engine": result.engine,
         "note": result.note,
+        "first_call": result.first_call,
+        "accuracy": result.accuracy,
         "samples": timing.samples if timing else [],
     }
 

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from dnnl_ops.bench import BenchError
+
+if TYPE_CHECKING:
+    from dnnl_ops.bench.contest import Lineup
 
 T = TypeVar("T")
 
@@ -24,7 +27,8 @@ class Settings:
     peers: bool = False
     models: bool = False
     batches: list[int] = field(default_factory=list)
-    targets: bool = False
+    transformers: bool = False
+    lossy: bool = False
     contestants: list[str] = field(default_factory=list)
 
     def refuse_conflicts(self) -> None:
@@ -38,18 +42,18 @@ class Settings:
             "--family": bool(self.families),
             "--workloads": self.workloads is not None,
         }
-        if self.targets:
+        if self.transformers:
             given |= {
                 "--device": self.device != "cpu",
                 "--engine": bool(self.engines),
-                "--peers": self.peers,
                 "--models": self.models,
-                "--contestant": bool(self.contestants),
             }
         elif not self.models:
+            if self.lossy:
+                raise BenchError("--lossy needs --models or --transformers")
             return
         if ignored := [option for option, is_given in given.items() if is_given]:
-            mode = "--targets" if self.targets else "--models"
+            mode = "--transformers" if self.transformers else "--models"
             raise BenchError(f"{mode} chooses its own cases, and cannot be used with {', '.join(ignored)}")
 
     def filtered(self, items: list[T], names: Callable[[T], Iterable[str]]) -> list[T]:
@@ -64,10 +68,11 @@ class Settings:
                 raise BenchError(f"--filter {text!r} matches nothing; there are {known}")
         return [item for item in items if any(matches(item, text) for text in self.filters or [""])]
 
-    def chosen(self, lineup: dict[str, T]) -> dict[str, T]:
-        """The part of a line-up that `--contestant` keeps. The first is the baseline, and always stays."""
+    def chosen(self, lineup: "Lineup") -> "Lineup":
+        """The part of a line-up that the options keep. Stock always stays."""
         for name in self.contestants:
             if name not in lineup:
                 raise BenchError(f"no contestant {name!r} in this run; there are {', '.join(lineup)}")
-        kept = {next(iter(lineup)), *(self.contestants or lineup)}
-        return {name: entry for name, entry in lineup.items() if name in kept}
+        usual = [name for name, entry in lineup.items() if not entry.option or getattr(self, entry.option)]
+        kept = self.contestants or usual
+        return {name: entry for name, entry in lineup.items() if name in kept or entry.role == "stock"}

@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 
-from dnnl_ops.bench.contest import CannotRun, first_line
-from dnnl_ops.bench.timing import Contestant, wait_for_idle_threads
+from dnnl_ops.bench.contest import CannotRun
+from dnnl_ops.measure.text import first_line
+from dnnl_ops.measure.timing import Contestant, wait_for_idle_threads
 
 # The child imports from where its parent does.
 START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -63,9 +64,9 @@ class _Guest(Contestant):
         super().__init__(partial(worker.call, _result, name))
         self._sample = partial(worker.call, _sample, name)
 
-    def sample(self, calls: int, warm_up: int = 0) -> float:
+    def sample(self, seconds: float | None = None) -> float:
         wait_for_idle_threads()
-        return self._sample(calls, warm_up)
+        return self._sample(seconds)
 
 
 def _prepare(name: str, prepare: Callable[[], Contestant], threads: int) -> None:
@@ -78,10 +79,10 @@ def _result(name: str) -> Any:
     return _hosted[name].result()
 
 
-def _sample(name: str, calls: int, warm_up: int) -> float:
-    seconds = _hosted[name].sample(calls, warm_up)
+def _sample(name: str, seconds: float | None) -> float:
+    mean = _hosted[name].sample(seconds)
     wait_for_idle_threads()
-    return seconds
+    return mean
 
 
 def serve() -> None:

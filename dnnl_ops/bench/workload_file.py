@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dnnl_ops.bench import BenchError, json_file, operands
-from dnnl_ops.bench.text import quoted
 from dnnl_ops.bench.workloads import FAMILY_OF, QUANTIZED, Workload
+from dnnl_ops.measure.text import first_line, quoted
 
 BUILT_IN = Path(__file__).with_name("workloads.json")
 MOST_MEBIBYTES = 1
@@ -62,8 +62,9 @@ def _parse(entry: Any) -> Workload:
     try:
         output_shape = workload.output_shape
     except Exception as error:  # torch's shape functions raise many types
-        cause = str(error).strip().partition("\n")[0]
-        raise ValueError(f"torch refuses {op} with {quoted(kwargs)} on shape {shape}: {cause}") from None
+        raise ValueError(
+            f"torch refuses {op} with {quoted(kwargs)} on shape {shape}: {first_line(error)}"
+        ) from None
     if 0 in output_shape:
         raise ValueError("its output is empty, so there is nothing to time")
     return workload

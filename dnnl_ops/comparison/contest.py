@@ -1,24 +1,23 @@
 """A comparison from start to end: check each way against the model as it is, then time them in turns."""
 
 import math
-import random
-import statistics
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from time import perf_counter
+from contextlib import contextmanager, nullcontext
 
 import torch
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from dnnl_ops.comparison import answers, ways
+from dnnl_ops.comparison import ways
 from dnnl_ops.comparison.isolation import Original
 from dnnl_ops.comparison.result import MARGIN, STOCK, Comparison, Row
 from dnnl_ops.comparison.survey import Survey
 from dnnl_ops.comparison.trial import Trial
+from dnnl_ops.measure import answers
+from dnnl_ops.measure.text import first_line
+from dnnl_ops.measure.timing import Contestant, Effort, race
 
-FEWEST_ROUNDS, MOST_ROUNDS = 5, 31
-TIMING_SECONDS, SAMPLE_SECONDS = 10.0, 0.02
+EFFORT = Effort(rounds=31, seconds=2.5, fewest=5)
 
 Show = Callable[[str, float], None]
 
@@ -49,18 +48,17 @@ def hold(original: Original, *, compiles: bool, trains: bool, quiet: bool) -> Co
             with _failing_as(row):
                 trial = ways.WAYS[way](new_trial(), original, survey)
                 actual, row.first_call = _first_calls(trial, original)
-                found = list(map(answers.difference, actual, expected))
-                row.difference = max(size for size, _ in found)
-                if why := next((why for _, why in found if why), ""):
-                    row.reason = f"another answer: {why}{hint}"
-                else:
-                    trials[way] = trial
-        samples = _race(trials, rows, original, show)
+                row.difference = max(map(answers.check, actual, expected))
+                trials[way] = trial
+            row.reason += hint * row.reason.startswith("another answer")
+        contestants = {way: _Timed(trial, rows[way], original) for way, trial in trials.items()}
+        timings = race(contestants, EFFORT, lambda done: show("Timing", (1 + done) / 2))
 
-    seconds = {way: statistics.median(times) for way, times in samples.items()}
+    timings = {way: timing for way, timing in timings.items() if not rows[way].reason}
+    seconds = {way: timing.seconds for way, timing in timings.items()}
     for way, median in seconds.items():
         rows[way].seconds = median
-    winners = [way for way in samples if wins(samples[way], samples[STOCK])]
+    winners = [way for way in timings if wins(timings[way].samples, timings[STOCK].samples)]
     best = min(winners, key=seconds.__getitem__, default=STOCK)
     setting = f"{'Forward and backward' if trains else 'Forward'}, threads: {torch.get_num_threads()}"
     return Comparison(list(rows.values()), best, trials[best].code, setting, survey.shares(seconds[STOCK]))
@@ -68,7 +66,7 @@ def hold(original: Original, *, compiles: bool, trains: bool, quiet: bool) -> Co
 
 def wins(samples: list[float], stocks: list[float]) -> bool:
     """Whether the rounds' median speed-up is past the margin, by a sign test at two standard deviations."""
-    speedups = sorted(stock / sample for stock, sample in zip(stocks, samples, strict=True))
+    speedups = sorted(stock / sample for stock, sample in zip(stocks, samples, strict=False))
     return speedups[max(0, int(len(speedups) / 2 - math.sqrt(len(speedups))))] > MARGIN
 
 
@@ -80,36 +78,22 @@ def _first_calls(trial: Trial, original: Original) -> tuple[list[answers.Answer]
         return [first.answer(), trial.run().answer()], first.seconds
 
 
-def _race(
-    trials: dict[str, Trial], rows: dict[str, Row], original: Original, show: Show
-) -> dict[str, list[float]]:
-    """A sample of each way in each round, so that a change in the machine's load meets them all."""
-    samples: dict[str, list[float]] = {way: [] for way in trials}
-    start = perf_counter()
-    for turn in range(MOST_ROUNDS):
-        time_used = (perf_counter() - start) / TIMING_SECONDS
-        done = min(turn / FEWEST_ROUNDS, max(time_used, turn / MOST_ROUNDS))
-        if done >= 1:
-            break
-        show("Timing", (1 + done) / 2)
-        for way in random.Random(turn).sample(list(samples), len(samples)):
-            original.random.restore()  # A random transform then does the same work in each way.
-            guard: AbstractContextManager[None] = nullcontext() if way == STOCK else _failing_as(rows[way])
-            with guard:
-                samples[way].append(_sample(trials[way]))
-            if rows[way].reason:
-                del samples[way]
-    return samples
+class _Timed(Contestant):
+    """A way in the race. Its clock runs only inside the user's call, and a failure ends only its own part."""
 
+    def __init__(self, trial: Trial, row: Row, original: Original) -> None:
+        def step() -> None:
+            self._spent += trial.run().seconds
 
-def _sample(trial: Trial) -> float:
-    """A short call is repeated, and its first run, which finds another way's caches, is not counted."""
-    with trial.context():
-        end = perf_counter() + SAMPLE_SECONDS
-        times = [trial.run().seconds]
-        while perf_counter() < end:
-            times.append(trial.run().seconds)
-    return statistics.median(times[1:] or times)
+        super().__init__(step, trial.context, clock=lambda: self._spent)
+        self._spent, self._row, self._random = 0.0, row, original.random
+
+    def sample(self, seconds: float | None = None) -> float:
+        self._random.restore()  # A random transform then does the same work in each way.
+        with nullcontext() if self._row.way == STOCK else _failing_as(self._row):
+            if not self._row.reason:
+                return super().sample(seconds)
+        return math.inf
 
 
 @contextmanager
@@ -118,9 +102,10 @@ def _failing_as(row: Row) -> Iterator[None]:
         yield
     except ways.Unsuited as why:
         row.reason = f"not tried: {why}"
+    except answers.Mismatch as why:
+        row.difference, row.reason = why.size, f"another answer: {why}"
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
-        row.reason = f"failed: {type(error).__name__}: {first_line}"
+        row.reason = f"failed: {type(error).__name__}: {first_line(error)}"
 
 
 @contextmanager

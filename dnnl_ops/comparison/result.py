@@ -3,8 +3,7 @@
 import textwrap
 from dataclasses import dataclass, field
 
-from dnnl_ops.bench.display import duration, times
-from dnnl_ops.bench.text import plain
+from dnnl_ops.measure.text import duration, plain, times
 
 STOCK = "stock"
 # What a way must gain to be worth a change to the user's program.

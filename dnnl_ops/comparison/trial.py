@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dnnl_ops.comparison.answers import GRADIENT, Answer, answer_of, tensors
 from dnnl_ops.comparison.isolation import Call
+from dnnl_ops.measure.answers import GRADIENT, Answer, answer_of, tensors
 
 
 class Run(NamedTuple):

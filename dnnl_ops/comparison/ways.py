@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 import dnnl_ops
-from dnnl_ops.comparison.answers import tensors
 from dnnl_ops.comparison.isolation import Original
 from dnnl_ops.comparison.survey import Survey
 from dnnl_ops.comparison.trial import Trial
+from dnnl_ops.measure.answers import tensors
 from dnnl_ops.versions import require_torch, torch_is_old
 
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}

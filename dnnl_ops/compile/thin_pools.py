@@ -10,8 +10,8 @@ import dnnl_ops.library  # noqa: F401  (registers the ops)
 from dnnl_ops.passes.nodes import arguments, aten, is_elementwise
 from dnnl_ops.passes.rewrite import Add, replace
 
-# Fusing costs a load for each element of the window. In benchmarks/thin_pools.py it beats our kernel on every
-# shape up to this length, and takes twice its time on large tensors at 45.
+# Fusing costs a load for each element of the window. It beat our kernel on every shape that was timed
+# up to this length, and takes twice its time on large tensors at 45.
 LONGEST_WINDOW = 31
 _RANKS: dict[Any, int] = {torch.ops.dnnl_ops.max_pool2d.default: 2, torch.ops.dnnl_ops.max_pool3d.default: 3}
 

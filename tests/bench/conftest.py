@@ -4,8 +4,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from dnnl_ops.bench import timing
 from dnnl_ops.bench.command import bench as bench_command
+from dnnl_ops.measure import timing
 
 SMALL = [
     {"name": "stem", "op": "max_pool2d", "shape": [1, 8, 32, 32], "kwargs": {"kernel_size": 3, "stride": 2}},

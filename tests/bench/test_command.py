@@ -6,9 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dnnl_ops.bench import memory, pooling
+from dnnl_ops.bench import calls, memory
 from dnnl_ops.bench.case import Case
-from dnnl_ops.bench.timing import Contestant
+from dnnl_ops.measure.timing import Contestant
 
 ENGINES = ("simd", "onednn")
 
@@ -107,8 +107,6 @@ def test_prints_in_an_ascii_locale(bench, workload_file):
         (["--filter", "m5", "--layout", "channels_last"], "channels_last layout"),
         (["--contestant", "openvino"], "no contestant 'openvino'"),
         (["--models", "--backward"], "cannot be used with --backward"),
-        (["--targets", "--peers"], "cannot be used with --peers"),
-        (["--targets", "--plot", "plot.png"], "cannot be used with --plot"),
         (["--plot", "plot.txt"], "must end in"),
         (["--json", "missing/results.json"], "there is no directory"),
         (["--json", "."], "it is a directory"),
@@ -147,19 +145,19 @@ def test_memory_heeds_a_containers_limit(tmp_path, monkeypatch):
 
 
 def test_a_wrong_answer_is_not_timed_and_keeps_the_old_results(bench, workload_file, tmp_path, monkeypatch):
-    calls = []
+    seen = []
 
     def off_by_one(case, tensors, **_):
-        return Contestant(lambda: calls.append(case) or case.function(tensors.input) + 1)
+        return Contestant(lambda: seen.append(case) or case.function(tensors.input) + 1)
 
-    monkeypatch.setattr(pooling, "ours", off_by_one)
+    monkeypatch.setattr(calls, "ours", off_by_one)
     (tmp_path / "old.json").write_text("old")
     result = bench("--workloads", workload_file(), "--filter", "trend", "--json", tmp_path / "old.json")
     assert result.exit_code == 1
     assert "FAILED" in result.stdout
-    assert "wrong result: values: 192 of 192 elements differ" in result.stdout
+    assert "wrong result: 192 of 192 elements of values differ" in result.stdout
     assert "trend (nchw)" in result.stderr
-    assert len(calls) == 1
+    assert len(seen) == 1
     assert (tmp_path / "old.json").read_text() == "old"
 
 

@@ -10,7 +10,7 @@ from dnnl_ops.bench import models, networks
 from dnnl_ops.bench.case import Tensors
 from dnnl_ops.bench.compiled import compile_alone
 from dnnl_ops.bench.networks import Network
-from dnnl_ops.bench.timing import Effort
+from dnnl_ops.measure.timing import Effort
 
 
 def small_classifier():
@@ -29,13 +29,13 @@ def small_networks(monkeypatch):
         Network("cldice", "Loss", "torch", small_loss),
     ]
     monkeypatch.setattr(networks, "NETWORKS", small)
-    monkeypatch.setattr(models, "THOROUGH", Effort(3, 0))
+    monkeypatch.setattr(models, "EFFORT", Effort(3, 0))
     return small
 
 
-def test_times_the_eager_contestants_beside_their_targets(small_networks, measured, dpcpp):
+def test_times_the_eager_contestants(small_networks, measured, dpcpp):
     chosen = [f"--contestant={name}" for name in ("channels_last", "patched", "dpcpp", "optimize")]
-    results, printed = measured("--models", "--device", "dpcpp", *chosen)
+    results, _ = measured("--models", "--device", "dpcpp", *chosen)
     classifier, loss = (case["results"] for case in results["cases"])
 
     assert [case["direction"] for case in results["cases"]] == ["forward", "forward+backward"]
@@ -44,11 +44,7 @@ def test_times_the_eager_contestants_beside_their_targets(small_networks, measur
         assert result["engine"] in ("simd", "onednn")
     assert classifier["optimize"]["engine"] == "plan"
     assert loss["optimize"]["note"] == "for inference only"
-    assert [(goal["name"], goal["measured"], goal["target"]) for goal in results["targets"]] == [
-        ("googlenet: patched over stock", classifier["patched"]["speedup"], 1.5),
-        ("cldice: patched over stock", loss["patched"]["speedup"], 3),
-    ]
-    assert "at least 1.50x" in printed
+    assert classifier["optimize"]["first_call"] > classifier["optimize"]["seconds"]
 
 
 def test_the_backend_and_inductor_get_the_same_settings(small_networks, measured, recent_torch, monkeypatch):
@@ -62,10 +58,9 @@ def test_the_backend_and_inductor_get_the_same_settings(small_networks, measured
         )
 
     monkeypatch.setattr(models, "compile_alone", spy)
-    results, _ = measured("--models", "--filter", "googlenet")
+    measured("--models", "--peers", "--filter", "googlenet")
     assert seen == [("inductor", False), ("dnnl", False), ("inductor", True), ("dnnl", True)]
     assert not config.freezing
-    assert "googlenet: dnnl-frozen over inductor-frozen" in [goal["name"] for goal in results["targets"]]
 
 
 def test_optimize_meets_the_runtimes_at_each_batch_size(small_networks, measured, bench):
@@ -74,11 +69,10 @@ def test_optimize_meets_the_runtimes_at_each_batch_size(small_networks, measured
     chosen = [f"--contestant={name}" for name in ("channels_last", "optimize", "onnxruntime", "openvino")]
     results, _ = measured("--models", "--filter", "googlenet", "--batch", "1", "--batch", "3", *chosen)
     assert [case["shape"][0] for case in results["cases"]] == [1, 3]
-    seconds = {name: result["seconds"] for name, result in results["cases"][1]["results"].items()}
-    goals = {goal["name"]: goal["measured"] for goal in results["targets"]}
-    expected = min(seconds["onnxruntime"], seconds["openvino"]) / seconds["optimize"]
-    assert goals["googlenet, batch 3: optimize over the better runtime"] == pytest.approx(expected, rel=0.01)
-    assert len(goals) == 4
+    times = [{name: x["seconds"] for name, x in case["results"].items()} for case in results["cases"]]
+    leads = [min(x[name] for name in x if name != "optimize") / x["optimize"] for x in times]
+    (line,) = [x for x in results["summary"] if (x["contestant"], x["over"]) == ("optimize", "best peer")]
+    assert line["geometric_mean"] == pytest.approx((leads[0] * leads[1]) ** 0.5)
     assert "--batch needs --models" in bench("--batch", "2").stderr
 
 
@@ -92,7 +86,7 @@ def test_names_the_missing_package(small_networks, bench):
 
 @pytest.mark.parametrize("network", networks.NETWORKS, ids=str)
 def test_the_real_networks_pool(network):
-    if not network.installed:
+    if network.missing:
         pytest.skip("needs the models extra")
     module, tensors = network.build()
     with tensors.grad_mode(), dnnl_ops.patch(), dnnl_ops.record() as report:

@@ -5,15 +5,15 @@ from functools import partial
 import pytest
 import torch
 
-from dnnl_ops.bench import peers
 from dnnl_ops.bench.case import LAYOUTS, Case, Outcome
-from dnnl_ops.bench.check import Reference
 from dnnl_ops.bench.contest import CannotRun
-from dnnl_ops.bench.peers import ipex, opencv, runtimes
-from dnnl_ops.bench.timing import Contestant
+from dnnl_ops.bench.peers import ipex, onnx_calls, opencv, runtimes
+from dnnl_ops.bench.reference import Reference
 from dnnl_ops.bench.worker import Worker
 from dnnl_ops.bench.workloads import Workload
+from dnnl_ops.measure.timing import Contestant
 
+ONNX_RUNTIME, OPENVINO = (partial(onnx_calls.prepare, name) for name in runtimes.RUNTIMES)
 IMAGE = (2, 3, 12, 18)
 CALLS = [
     ("max_pool2d", IMAGE, {"kernel_size": [3, 2], "stride": 2, "padding": [1, 0], "ceil_mode": True}),
@@ -50,7 +50,7 @@ IMAGE_CALLS = [
 @pytest.fixture
 def installed():
     """Looked up, and not imported: only the benchmark imports them with their telemetry off."""
-    if any(peers.find_spec(name) is None for name in ("onnx", "onnxruntime", "openvino", "cv2")):
+    if any(runtimes.find_spec(name) is None for name in ("onnx", "onnxruntime", "openvino", "cv2")):
         pytest.skip("needs the peers extra")
 
 
@@ -61,10 +61,10 @@ def check(runtime, case):
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr("dnnl_ops.bench.timing.wait_for_idle_threads", lambda: None)
+    monkeypatch.setattr("dnnl_ops.measure.timing.wait_for_idle_threads", lambda: None)
 
 
-@pytest.mark.parametrize("runtime", [runtimes.onnx_runtime, runtimes.openvino])
+@pytest.mark.parametrize("runtime", [ONNX_RUNTIME, OPENVINO])
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call[0])
 def test_runtimes_compute_the_same_thing(installed, runtime, layout, call):
@@ -75,7 +75,7 @@ def test_runtimes_compute_the_same_thing(installed, runtime, layout, call):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("call", IMAGE_CALLS, ids=lambda call: call[0])
 def test_opencv_and_onnx_compute_the_same_images(installed, layout, call):
-    for peer in (opencv.prepare, runtimes.onnx_runtime):
+    for peer in (opencv.prepare, ONNX_RUNTIME):
         check(peer, Case(Workload("case", *call), layout))
 
 
@@ -98,16 +98,16 @@ def test_opencv_gives_each_output_channel_its_own_filter_and_bias(installed):
     ids=lambda call: call[0],
 )
 def test_onnx_has_what_opencv_lacks(installed, call):
-    check(runtimes.onnx_runtime, Case(Workload("case", *call)))
+    check(ONNX_RUNTIME, Case(Workload("case", *call)))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("kind", "more"), [("avg", {}), ("max", {}), ("max", {"return_indices": True})])
 def test_only_openvino_has_uneven_windows(installed, layout, kind, more):
     case = Case(Workload("case", f"adaptive_{kind}_pool2d", IMAGE, {"output_size": 5} | more), layout)
-    check(runtimes.openvino, case)
+    check(OPENVINO, case)
     with pytest.raises(CannotRun, match="uneven"):
-        check(runtimes.onnx_runtime, case)
+        check(ONNX_RUNTIME, case)
 
 
 def test_all_peers_and_the_floor_with_telemetry_off(installed, measured, workload_file, tmp_path):
@@ -134,7 +134,7 @@ def test_all_peers_and_the_floor_with_telemetry_off(installed, measured, workloa
 
 
 def test_a_peer_that_cannot_run_says_why(measured, workload_file, monkeypatch):
-    monkeypatch.setattr(peers, "find_spec", lambda name: None if name == "openvino" else name)
+    monkeypatch.setattr(runtimes, "find_spec", lambda name: None if name == "openvino" else name)
     monkeypatch.setenv("CXX", "no-such-compiler")
     chosen = [f"--contestant={name}" for name in ("inductor", "onnxruntime", "openvino", "floor")]
     results, printed = measured(
@@ -164,7 +164,7 @@ def test_a_worker_hosts_a_contestant_and_its_failures_become_notes():
         assert worker.call(os.write, 1, b"noise") == 5
         guest = worker.host("guest", partial(Contestant, torch.get_num_threads))
         assert guest.result() == 3
-        assert guest.sample(2) > 0
+        assert guest.sample(1e-4) > 0
         with pytest.raises(CannotRun, match="ValueError: invalid literal"):
             worker.call(int, "x")
         with pytest.raises(CannotRun, match="ended with status 127"):

@@ -2,8 +2,8 @@ import pytest
 
 from dnnl_ops.bench import display
 from dnnl_ops.bench.case import FORWARD, NCHW, TRAINING
-from dnnl_ops.bench.results import Goal, Result, Row, summaries
-from dnnl_ops.bench.timing import Timing
+from dnnl_ops.bench.results import Result, Row, summaries
+from dnnl_ops.measure.timing import Timing
 
 ROLES = {"stock": "stock", "us": "ours", "rival": "peer", "floor": "floor"}
 
@@ -25,7 +25,7 @@ def test_summaries_are_geometric_means_over_the_cases_that_ran():
 
 
 def test_lists_the_cases_slower_than_stock_beyond_the_allowance(capsys):
-    display.show_summaries(
+    display.show_slow(
         [
             row("within", stock=100e-6, us=134e-6),
             row("beyond", stock=100e-6, us=136e-6),
@@ -33,17 +33,3 @@ def test_lists_the_cases_slower_than_stock_beyond_the_allowance(capsys):
         ]
     )
     assert capsys.readouterr().out.splitlines()[-1].endswith(": beyond (nchw)")
-
-
-@pytest.mark.parametrize(
-    ("measured", "bound", "met"),
-    [
-        (3, "at least", True),
-        (1, "at least", False),
-        (1, "at most", True),
-        (3, "at most", False),
-        (None, "at most", None),
-    ],
-)
-def test_goals(measured, bound, met):
-    assert Goal("goal", measured, bound, 2).met is met

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dnnl_ops.bench.text import plain
+from dnnl_ops.measure.text import plain
 
 GOOD = {"name": "good", "op": "avg_pool1d", "shape": [1, 2, 9], "kwargs": {"kernel_size": 2}}
 # Clears the screen, sets the window's title, does the first again in one byte, and reverses the line.

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dnnl_ops.bench import timing
+from dnnl_ops.measure import timing
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import torch
 import typer
 
 import dnnl_ops
-from dnnl_ops.bench.check import Mismatch
 
 X = "\N{MULTIPLICATION SIGN}"
 
@@ -47,30 +45,24 @@ def test_a_range_names_a_unit_that_is_not_the_medians(script):
 
 
 def test_jobs_run_in_a_plain_and_a_patched_process(script, monkeypatch, capsys):
-    jobs, steps = script("jobs"), script("steps")
-    pool = partial(torch.nn.MaxPool2d, 3, 1)
-    monkeypatch.setitem(jobs.JOBS, "pool", (partial(steps.network, pool, (1, 8, 64, 64), False, False), 1e9))
+    jobs = script("jobs")
+    pool = "lambda x=torch.randn(1, 8, 64, 64): {'y': torch.nn.functional.max_pool2d(x, 3, 1)}"
+    for name, source in {
+        "pool": pool,
+        "pool-random": "lambda: {'y': torch.tensor(1.0 + torch.seed())}",
+    }.items():
+        source = source.replace("torch", "__import__('torch')")
+        monkeypatch.setitem(jobs.JOBS, name, (partial(eval, source), 1e9))
     monkeypatch.setitem(jobs.JOBS, "pool-broken", (partial(int, "x"), 1))
-    with pytest.raises(SystemExit, match="FAILED pool-broken: ValueError"):
+    with pytest.raises(
+        SystemExit, match=r"FAILED pool-random: .* differs by .*\nFAILED pool-broken: ValueError"
+    ):
         jobs.main(["pool"], threads=1, rounds=3, profile=True)
     printed = capsys.readouterr().out
     assert cells(printed, "pool")[-1] == "0e+00"
     assert "Short of the target: pool" in printed
     assert cells(printed, "elsewhere")
     assert "aten::max_pool2d" not in printed
-
-
-def test_a_job_with_another_result_is_refused(script):
-    with pytest.raises(Mismatch, match="gradient: "):
-        script("processes").difference({"gradient": torch.ones(2) * 1.01}, {"gradient": torch.ones(2)})
-
-
-def test_two_installations_take_turns_on_each_direction(script, capsys):
-    script("against_release").main(Path(sys.executable), "yolo-sppf", threads=1, rounds=3)
-    printed = capsys.readouterr().out
-    assert printed.count("kernels: works") == 2
-    assert len(cells(printed, "yolo-sppf")) == 2
-    assert cells(printed, "yolo-sppf") == cells(printed, "Geometric mean")
 
 
 def test_the_sweep_draws_the_same_valid_calls_from_a_seed(script):

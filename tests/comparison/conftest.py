@@ -4,12 +4,13 @@ import pytest
 
 import dnnl_ops
 from dnnl_ops.comparison import contest
+from dnnl_ops.measure import timing
 
 
 @pytest.fixture(autouse=True)
 def short_race(monkeypatch):
-    monkeypatch.setattr(contest, "TIMING_SECONDS", 1e-9)
-    monkeypatch.setattr(contest, "SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(contest, "EFFORT", contest.EFFORT._replace(seconds=-1))
+    monkeypatch.setattr(timing, "SAMPLE_SECONDS", 1e-9)
 
 
 @pytest.fixture

@@ -254,10 +254,10 @@ def test_channels_last_is_not_tried_where_it_may_crash_or_means_nothing(model, s
 
 def test_slow_calls_get_the_fewest_rounds_and_quick_ones_the_most(monkeypatch):
     def calls(seconds):
-        monkeypatch.setattr(contest, "TIMING_SECONDS", seconds)
+        monkeypatch.setattr(contest, "EFFORT", contest.EFFORT._replace(seconds=seconds))
         seen = []
         compare(lambda: seen.append(None))
         return len(seen)
 
     timed_ways = 2
-    assert calls(1e9) - calls(1e-9) == timed_ways * (contest.MOST_ROUNDS - contest.FEWEST_ROUNDS)
+    assert calls(1e9) - calls(1e-9) == timed_ways * (contest.EFFORT.rounds - contest.EFFORT.fewest)

@@ -7,13 +7,13 @@ import threading
 import pytest
 import torch
 import torch.nn.functional as F
+from support.resnet import resnet18
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 import dnnl_ops
-from dnnl_ops.bench.device_models import resnet18
 
 
 def same_on_both(program, **tolerance):

@@ -1,25 +1,21 @@
 """Other ways to make the same call on a CPU, each set up at its best."""
 
 from functools import partial
-from importlib.util import find_spec
 
-from dnnl_ops.bench import pooling
-from dnnl_ops.bench.peers import in_torch, ipex, opencv, runtimes
+from dnnl_ops.bench import calls
+from dnnl_ops.bench.contest import Entry
+from dnnl_ops.bench.peers import in_torch, ipex, onnx_calls, opencv, runtimes
 
 # The distributions whose versions belong in the results.
-PACKAGES = ("onnx", "onnxruntime", "openvino", *opencv.PACKAGES, ipex.PACKAGE)
+PACKAGES = ("onnx", *runtimes.RUNTIMES, *opencv.PACKAGES, ipex.PACKAGE)
 
 
-def lineup() -> dict[str, pooling.Entry]:
-    entries: dict[str, pooling.Entry] = {
-        "inductor": ("peer", in_torch.inductor),
-        "mkldnn": ("peer", in_torch.mkldnn),
+def lineup() -> dict[str, Entry]:
+    return {
+        "inductor": Entry("peer", in_torch.inductor),
+        "mkldnn": Entry("peer", in_torch.mkldnn),
+        **{name: Entry("peer", partial(onnx_calls.prepare, name)) for name in runtimes.RUNTIMES},
+        "opencv": Entry("peer", opencv.prepare),
+        **{name: Entry("peer", partial(ipex.on_case, name)) for name in ipex.contestants()},
+        "floor": Entry("floor", calls.floor),
     }
-    for name, prepare in (("onnxruntime", runtimes.onnx_runtime), ("openvino", runtimes.openvino)):
-        missing = [package for package in (name, "onnx") if find_spec(package) is None]
-        advice = f"{' and '.join(missing)} not installed (the `peers` extra)"
-        entries[name] = ("peer", pooling.absent(advice) if missing else prepare)
-    missing_opencv = pooling.absent("opencv not installed (the `peers` extra)")
-    entries["opencv"] = ("peer", opencv.prepare if find_spec("cv2") else missing_opencv)
-    entries |= {name: ("peer", partial(ipex.on_case, name)) for name in ipex.contestants()}
-    return entries | {"floor": ("floor", pooling.floor)}

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 
 from dnnl_ops.bench.case import Case, Tensors
 from dnnl_ops.bench.compiled import compile_alone, warmed
-from dnnl_ops.bench.contest import CannotRun, first_line
-from dnnl_ops.bench.timing import Contestant
+from dnnl_ops.bench.contest import CannotRun
+from dnnl_ops.measure.text import first_line
+from dnnl_ops.measure.timing import Contestant
 
 
 def inductor(case: Case, tensors: Tensors) -> Contestant:

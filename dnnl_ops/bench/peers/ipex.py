@@ -13,8 +13,8 @@ import torch
 
 from dnnl_ops.bench.case import Case, Tensors
 from dnnl_ops.bench.contest import CannotRun
-from dnnl_ops.bench.timing import Contestant
 from dnnl_ops.bench.worker import Worker
+from dnnl_ops.measure.timing import Contestant
 
 PACKAGE = "intel-extension-for-pytorch"
 EAGER, OPTIMIZED, FROZEN = "ipex", "ipex-optimize", "ipex-frozen"

@@ -12,9 +12,10 @@ import torch
 
 from dnnl_ops.bench.case import NCHW, Case, Tensors
 from dnnl_ops.bench.contest import CannotRun
-from dnnl_ops.bench.peers.runtimes import Buffers
-from dnnl_ops.bench.timing import Contestant
+from dnnl_ops.bench.peers import runtimes
+from dnnl_ops.bench.peers.onnx_calls import Buffers
 from dnnl_ops.bench.workloads import Workload
+from dnnl_ops.measure.timing import Contestant
 
 PACKAGES = ("opencv-python-headless", "opencv-python")
 MOST_CHANNELS = 128
@@ -23,6 +24,7 @@ Calls = list[Callable[[], Any]]
 
 
 def prepare(case: Case, tensors: Tensors) -> Contestant:
+    runtimes.require("cv2")
     workload = case.workload
     if workload.kind not in (*_CALLS, "conv"):
         raise CannotRun("timed for filters, interpolate, grid_sample and pad only")
@@ -44,7 +46,7 @@ def prepare(case: Case, tensors: Tensors) -> Contestant:
         for number, (images, results) in enumerate(zip(*batches, strict=True))
         for image, result in zip(images, results, strict=True)
     ]
-    return buffers.contestant(partial(_run, calls))
+    return Contestant(partial(_run, calls), own_threads=True, finish=buffers.result)
 
 
 def _run(calls: Calls) -> None:

@@ -1,8 +1,8 @@
 """The contestants of a single call: stock, ours, and the floor."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,17 +11,15 @@ import torch
 import dnnl_ops
 from dnnl_ops.bench import BenchError
 from dnnl_ops.bench.case import Case, Outcome, Tensors
-from dnnl_ops.bench.check import Reference
-from dnnl_ops.bench.contest import CannotRun, Entrant, first_line, hold
-from dnnl_ops.bench.results import STOCK, Result, Role, Row
-from dnnl_ops.bench.text import quoted
-from dnnl_ops.bench.timing import QUICK, Contestant, Effort
+from dnnl_ops.bench.contest import CannotRun, Entry, Lineup, hold
+from dnnl_ops.bench.reference import Reference
+from dnnl_ops.bench.results import STOCK, Row
 from dnnl_ops.engines import simd
+from dnnl_ops.measure.text import first_line, quoted
+from dnnl_ops.measure.timing import Contestant, Effort
 
 OURS = "dnnl-ops"
-
-# A contestant's role, and what sets it up for a case.
-Entry = tuple[Role, Callable[[Case, Tensors], Contestant]]
+EFFORT = Effort(9, 0.25)
 
 
 def stock(case: Case, tensors: Tensors) -> Contestant:
@@ -31,7 +29,7 @@ def stock(case: Case, tensors: Tensors) -> Contestant:
 @contextmanager
 def patched(engine: Any = None) -> Iterator[None]:
     """The patch, on the named engine or else on the one that the environment chooses."""
-    with dnnl_ops.patch(), dnnl_ops.options(engine=engine) if engine else nullcontext():
+    with dnnl_ops.patch(), dnnl_ops.options(engine=engine):
         yield
 
 
@@ -72,56 +70,25 @@ def named_by_engine(name: str, engines: list[str]) -> dict[str, str | None]:
 
 def lineup(engines: list[str], device: str) -> dict[str, Entry]:
     """Stock on the CPU, and ours on `device` with each of `engines`."""
-    entries: dict[str, Entry] = {STOCK: ("stock", stock)}
-    for name, engine in named_by_engine(OURS, engines).items():
-        entries[name] = ("ours", partial(ours, engine=engine, device=device))
-    return entries
+    return {STOCK: Entry("stock", stock)} | {
+        name: Entry("ours", partial(ours, engine=engine, device=device))
+        for name, engine in named_by_engine(OURS, engines).items()
+    }
 
 
-def absent(reason: str) -> Callable[..., Contestant]:
-    """Stands in for a contestant that cannot run any case."""
-
-    def refuse(*_: object) -> Contestant:
-        raise CannotRun(reason)
-
-    return refuse
-
-
-def _entrants(case: Case, entries: Mapping[str, Entry]) -> dict[str, Entrant]:
-    tensors = case.tensors()
+def measure(case: Case, lineup: Lineup) -> Row:
+    workload, tensors = case.workload, case.tensors()
     try:
-        reference = Reference(case.workload, tensors)
+        reference = Reference(workload, tensors)
     except (RuntimeError, ValueError, TypeError, IndexError) as error:
-        name = quoted(case.workload.name)
-        raise BenchError(f"workload {name}: torch refuses it: {first_line(error)}") from None
+        raise BenchError(f"workload {quoted(workload.name)}: torch refuses it: {first_line(error)}") from None
 
-    def check(role: Role, result: Any) -> None:
-        if role == "ours":
-            reference.check(Outcome.of(result))
-        elif role == "peer":
-            reference.check_peer(Outcome.of(result))
+    def check(entry: Entry, result: Any) -> None:
+        if entry.role in ("ours", "peer"):
+            (reference.check if entry.role == "ours" else reference.check_peer)(Outcome.of(result))
 
-    return {
-        name: Entrant(role, partial(make, case, tensors), partial(check, role))
-        for name, (role, make) in entries.items()
-    }
-
-
-def our_entrant(case: Case) -> Entrant:
-    """Ours alone, for a race against ours on another case."""
-    return _entrants(case, {OURS: ("ours", ours)})[OURS]
-
-
-def row_of(case: Case, results: dict[str, Result]) -> Row:
-    workload = case.workload
-    details = {
-        "op": workload.op,
-        "shape": workload.shape,
-        "kwargs": workload.kwargs,
-        "dtype": workload.quantized or str(case.dtype).removeprefix("torch."),
-    }
-    return Row(workload.name, case.layout, case.direction, results, details)
-
-
-def measure(case: Case, entries: Mapping[str, Entry], effort: Effort = QUICK) -> Row:
-    return row_of(case, hold(_entrants(case, entries), effort))
+    dtype = workload.quantized or str(case.dtype).removeprefix("torch.")
+    details = {"op": workload.op, "shape": workload.shape, "kwargs": workload.kwargs, "dtype": dtype}
+    return Row(
+        workload.name, case.layout, case.direction, hold(lineup, (case, tensors), check, EFFORT), details
+    )

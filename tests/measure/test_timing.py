@@ -3,8 +3,8 @@ from itertools import groupby
 
 import pytest
 
-from dnnl_ops.bench import timing
-from dnnl_ops.bench.timing import Contestant, Effort, Timing, race
+from dnnl_ops.measure import timing
+from dnnl_ops.measure.timing import Contestant, Effort, Timing, race
 
 
 class Clock(list):
@@ -15,7 +15,8 @@ class Clock(list):
 
 
 @pytest.fixture
-def clock():
+def clock(monkeypatch):
+    monkeypatch.setattr(timing, "SAMPLE_SECONDS", 1e-5)
     return Clock()
 
 
@@ -39,7 +40,7 @@ def test_a_slow_contestant_runs_the_fewest_rounds(clock):
     timings = race(
         {"slow": Contestant(lambda: clock.append(("slow", 2)), clock=clock)}, Effort(rounds=9, seconds=1)
     )
-    assert timings["slow"].samples == [2] * timing.MIN_ROUNDS
+    assert timings["slow"].samples == [2] * 3
 
 
 def test_an_outlier_moves_neither_the_time_nor_the_spread():

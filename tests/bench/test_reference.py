@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from dnnl_ops.bench.case import CHANNELS_LAST, NCHW, TRAINING, Case, Outcome, Tensors
-from dnnl_ops.bench.check import Mismatch, Reference, _adaptive_span, check_model
+from dnnl_ops.bench.reference import Reference, _adaptive_span
 from dnnl_ops.bench.workloads import Workload
+from dnnl_ops.measure.answers import Mismatch
 
 SHAPE = (2, 3, 9, 11)
 MAX = Workload("max", "max_pool2d", SHAPE, {"kernel_size": 3, "stride": 2, "return_indices": True})
@@ -38,7 +39,7 @@ def test_accepts_the_exact_answer_and_stocks_own_but_not_a_gradient_that_is_off(
     reference, answer = Reference(workload, tensors), exact(workload, tensors)
     reference.check(answer)
     reference.check(Outcome.of(tensors.step(workload.bound(dtype))()))
-    with pytest.raises(Mismatch, match="gradient: "):
+    with pytest.raises(Mismatch, match="of gradient differ"):
         reference.check(answer._replace(gradient=answer.gradient * (1 + 64 * torch.finfo(dtype).eps)))
 
 
@@ -48,7 +49,7 @@ def test_weighted_sums_may_differ_by_rounding_only(workload, part):
     tensors = Case(workload, NCHW, TRAINING).tensors()
     reference, answer = Reference(workload, tensors), exact(workload, tensors)
     reference.check(answer)
-    with pytest.raises(Mismatch, match=f"{part}: "):
+    with pytest.raises(Mismatch, match=f"of {part} differ"):
         reference.check(answer._replace(**{part: getattr(answer, part) * 1.0001}))
 
 
@@ -65,7 +66,7 @@ def test_a_quantized_maximum_must_be_equal():
     tensors = case.tensors()
     reference, values = Reference(case.workload, tensors), case.function(tensors.input)
     reference.check(Outcome(values))
-    with pytest.raises(Mismatch, match="elements differ"):
+    with pytest.raises(Mismatch, match="elements of values differ"):
         reference.check(Outcome(values.flip(-1)))
 
 
@@ -78,15 +79,15 @@ def with_first_element(tensor, value):
 @pytest.mark.parametrize(
     ("part", "spoil", "message"),
     [
-        ("values", lambda t: t.nextafter(t + 1), "values: 120 of 120 elements differ"),
-        ("values", lambda t: with_first_element(t, math.nan), r"values: 1 of 120 .* at \[0, 0, 0, 0\]: nan"),
-        ("values", lambda t: t.contiguous(), "values: strides"),
-        ("values", lambda t: t.double(), "values: dtype"),
-        ("values", lambda t: t[:1], "values: shape"),
-        ("indices", lambda t: t + 1, "indices: 120 of 120"),
-        ("indices", lambda t: None, "indices: missing"),
-        ("gradient", lambda t: t.clone().masked_fill_(t == 0, 1e-44), "gradient: .* elements differ"),
-        ("gradient", lambda t: t.contiguous(), "gradient: strides"),
+        ("values", lambda t: t.nextafter(t + 1), "120 of 120 elements of values differ"),
+        ("values", lambda t: with_first_element(t, math.nan), "values has NaN or infinity in other places"),
+        ("values", lambda t: t.contiguous(), "values has the strides"),
+        ("values", lambda t: t.double(), "values is torch.float64"),
+        ("values", lambda t: t[:1], r"values is torch.float32 \[1, "),
+        ("indices", lambda t: t + 1, "120 of 120 elements of indices"),
+        ("indices", lambda t: None, "only one of them has indices"),
+        ("gradient", lambda t: t.clone().masked_fill_(t == 0, 1e-44), "elements of gradient differ"),
+        ("gradient", lambda t: t.contiguous(), "gradient has the strides"),
     ],
 )
 def test_refuses_any_change_to_a_maximum(part, spoil, message):
@@ -102,7 +103,7 @@ def test_nan_and_infinity_must_stay_in_place(workload, special):
     tensors = Tensors(with_first_element(torch.randn(SHAPE), special))
     reference, answer = Reference(workload, tensors), exact(workload, tensors)
     reference.check(answer)
-    with pytest.raises(Mismatch, match="values: 1 of"):
+    with pytest.raises(Mismatch, match="values has NaN or infinity"):
         reference.check(answer._replace(values=with_first_element(answer.values, 1.0)))
 
 
@@ -119,11 +120,3 @@ def test_adaptive_span_is_the_widest_window():
         for parts in range(1, 30):
             widths = [math.ceil((i + 1) * size / parts) - i * size // parts for i in range(parts)]
             assert _adaptive_span(size, parts) == max(widths)
-
-
-def test_a_model_may_differ_by_rounding_only():
-    logits = torch.randn(1, 10)
-    check_model(Outcome(logits + 1e-5), Outcome(logits))
-    for wrong in (logits * 1.01, logits[0], logits * math.nan):
-        with pytest.raises(Mismatch):
-            check_model(Outcome(wrong), Outcome(logits))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from dnnl_ops.comparison.answers import answer_of, difference
+from dnnl_ops.measure.answers import MODEL_TOLERANCE, Mismatch, answer_of, check, cosine
 
 
 @dataclass(slots=True)
@@ -21,7 +21,10 @@ def cyclic(value):
 
 
 def verdict(actual, expected):
-    return difference(answer_of(actual, "y"), answer_of(expected, "y"))
+    try:
+        return check(answer_of(actual, "y"), answer_of(expected, "y")), ""
+    except Mismatch as why:
+        return why.size, str(why)
 
 
 @pytest.mark.parametrize(
@@ -81,4 +84,22 @@ def test_an_answer_does_not_change_with_the_tensor():
     x = torch.ones(2)
     answer = answer_of(x, "y")
     x += 1
-    assert difference(answer_of(x, "y"), answer)[0] == 1
+    assert answer["y"].tolist() == [1, 1]
+
+
+def test_a_model_may_differ_by_rounding_only():
+    logits = torch.randn(1, 10)
+    check(logits + 1e-5, logits, MODEL_TOLERANCE)
+    for wrong in (logits * 1.01, logits[0], logits * math.nan):
+        with pytest.raises(Mismatch):
+            check(wrong, logits, MODEL_TOLERANCE)
+
+
+def test_a_masks_value_does_not_hide_the_other_elements():
+    least = torch.finfo().min
+    assert "differs by 1 of" in verdict(torch.tensor([least, 2]), torch.tensor([least, 1]))[1]
+
+
+def test_the_cosine_is_that_of_the_worst_part():
+    rows = torch.eye(2, 16)
+    assert cosine([3 * rows, rows[[0, 0]]], [rows, rows]) == pytest.approx(0.5)

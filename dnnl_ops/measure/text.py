@@ -1,4 +1,4 @@
-"""Text from a user's file, made fit for a terminal, a table or a plot."""
+"""Figures, and text from a user's file, made fit for a terminal, a table or a plot."""
 
 import reprlib
 import unicodedata
@@ -27,3 +27,20 @@ def plain(text: str, length: int = MESSAGE_LENGTH) -> str:
 def quoted(value: object) -> str:
     """A JSON value as Python writes it, cut short."""
     return plain(_short.repr(value), 2 * NAME_LENGTH)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{_digits(seconds * scale)} {unit}"
+
+
+def times(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{_digits(ratio)}x"
+
+
+def _digits(value: float) -> str:
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"

@@ -2,7 +2,6 @@
 
 import ctypes
 import statistics
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -14,9 +13,9 @@ from random_calls import Call
 
 import dnnl_ops
 from dnnl_ops.bench import memory
-from dnnl_ops.bench.case import FORWARD, TRAINING
-from dnnl_ops.bench.results import ALLOWED_FACTOR, allowed_excess
-from dnnl_ops.bench.timing import Contestant, Effort, race
+from dnnl_ops.bench.results import allowed_seconds
+from dnnl_ops.measure.answers import MODEL_TOLERANCE, Mismatch, check
+from dnnl_ops.measure.timing import Contestant, Effort, busy_clock, race
 
 SCRATCH_BYTES_PER_THREAD = 4 * 2**20
 GLANCE_SECONDS, SLOW_SECONDS = 0.001, 0.05
@@ -31,16 +30,14 @@ class Times:
     @property
     def load(self) -> float:
         """Our time as a share of what the promise allows."""
-        return self.ours / (
-            ALLOWED_FACTOR * self.stock + allowed_excess(TRAINING if self.trains else FORWARD)
-        )
+        return self.ours / allowed_seconds(self.stock, self.trains)
 
 
 class Refused(Exception):
     """Stock has no kernel for the call."""
 
 
-class Duel:
+class Trial:
     def __init__(self, call: Call, level: str | None = None) -> None:
         """Ours goes through the patch at `level`, or else through `dnnl_ops.functional`."""
         self.call = call
@@ -71,9 +68,7 @@ class Duel:
                 self._gradient = torch.rand_like(output)
             return output.detach(), *torch.autograd.grad(output, trained, self._gradient)
 
-        # One thread's own time does not count what other processes take from it.
-        clock = time.thread_time if torch.get_num_threads() == 1 else time.perf_counter
-        return Contestant(forward_and_backward if trained else forward, context, clock=clock)
+        return Contestant(forward_and_backward if trained else forward, context, clock=busy_clock())
 
     def first_calls(self) -> tuple[str, str]:
         """Run both once. Returns the engines that ran, and who is wrong: "", "stock" or "ours"."""
@@ -101,13 +96,12 @@ class Duel:
 
     def glance(self) -> Times:
         """A quick reading: enough to clear a call, but not to blame it."""
-        ours = [self.ours.sample(1)]
+        ours = [self.ours.sample(GLANCE_SECONDS)]
         plainly_ahead = self._stocks_first > max(4 * ours[0], SLOW_SECONDS)
-        stock = [self._stocks_first if plainly_ahead else self.stock.sample(1)]
+        stock = [self._stocks_first if plainly_ahead else self.stock.sample(GLANCE_SECONDS)]
         if stock[0] < GLANCE_SECONDS:
             for samples, contestant in [(stock, self.stock), (ours, self.ours)] * 2:
-                calls = round(GLANCE_SECONDS / max(samples[0], 1e-6))
-                samples.append(contestant.sample(max(calls, 1), warm_up=min(calls, 2)))
+                samples.append(contestant.sample(GLANCE_SECONDS))
         return Times(statistics.median(stock), statistics.median(ours), bool(self.call.trained))
 
     def time(self, effort: Effort) -> Times:
@@ -125,18 +119,13 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
 
 def _agree(actual: Any, expected: Any) -> bool:
     """A check for gross faults only. The tests hold the bounds."""
-    for got, wanted in zip(_parts(actual), _parts(expected), strict=True):
-        if got.shape != wanted.shape:
-            return False
-        if got.dtype == wanted.dtype and torch.equal(got, wanted):
-            continue
-        if not got.is_floating_point():
-            return False
-        info, wanted = torch.finfo(got.dtype), wanted.to(got.dtype)
-        scale = wanted.nan_to_num(0, 0, 0).abs_().max().item()
-        tolerance = max(1e-3, 4 * info.eps) * scale + info.tiny
-        if not torch.allclose(got, wanted, rtol=0, atol=tolerance, equal_nan=True):
-            return False
+    got = _parts(actual)
+    wanted = [x.to(like.dtype) for x, like in zip(_parts(expected), got, strict=True)]
+    epsilon = torch.finfo(got[0].dtype).eps if got[0].is_floating_point() else 0
+    try:
+        check(got, wanted, max(MODEL_TOLERANCE, 4 * epsilon))
+    except Mismatch:
+        return False
     return True
 
 

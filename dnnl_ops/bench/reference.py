@@ -1,4 +1,4 @@
-"""Is a result stock's answer?
+"""Stock's answer to a single call, and how far a result may be from it.
 
 Maxima, padding, nearest resampling and indices must be equal. A sum of n terms must lie within
 (4 + sqrt(n)) * eps * the sum of their magnitudes of the exact sum, plus one rounding to the result's dtype.
@@ -12,15 +12,10 @@ from torch import Tensor
 
 from dnnl_ops.bench.case import Outcome, Tensors
 from dnnl_ops.bench.workloads import Workload
+from dnnl_ops.measure.answers import MODEL_TOLERANCE, Answer, Exact, Mismatch, check
 
-# Of the largest magnitude in the output: for a whole model, and for a peer's filter or resampling.
-MODEL_TOLERANCE = 1e-3
 # The most that the magnitudes of a cubic interpolation's weights add up to, in two dimensions.
 CUBIC_WEIGHTS = 2
-
-
-class Mismatch(Exception):
-    """A result that is not stock's answer."""
 
 
 class Reference:
@@ -29,8 +24,7 @@ class Reference:
     def __init__(self, workload: Workload, tensors: Tensors) -> None:
         self._dtype = dtype = tensors.input.dtype
         self._stock = tensors.step(workload.bound(dtype))
-        self._value_error: Tensor | None = None
-        self._gradient_error: Tensor | None = None
+        self._errors: dict[str, Tensor] = {}
         # In float64, stock's filters take gigabytes, and its resampling rounds coordinates in another way.
         self._weighted = workload.family in ("filters", "resampling")
         if workload.quantized:
@@ -55,9 +49,9 @@ class Reference:
         else:
             magnitude = run(absolute, torch.abs)
         if sums:
-            self._value_error = self._sum_error(magnitude.values, _terms_in_output(workload))
+            self._errors["values"] = self._sum_error(magnitude.values, _terms_in_output(workload))
         if magnitude.gradient is not None:
-            self._gradient_error = self._sum_error(magnitude.gradient, _terms_in_gradient(workload))
+            self._errors["gradient"] = self._sum_error(magnitude.gradient, _terms_in_gradient(workload))
 
     def _sum_error(self, magnitude: Tensor, terms: int) -> Tensor:
         inexact_sums = 2 if self._weighted else 1  # The reference is one too, unless it is in float64.
@@ -66,66 +60,25 @@ class Reference:
     def check_peer(self, actual: Outcome) -> None:
         """A peer may choose its strides, and how it rounds weights and coordinates."""
         if self._weighted:
-            check_model(actual, self._expected)
+            wide = Answer({name: part.to(self._summed_in) for name, part in actual.answer().items()})
+            check(wide, self._expected.answer(), MODEL_TOLERANCE)
         else:
             self.check(actual, strides=False)
 
     def check(self, actual: Outcome, *, strides: bool = True) -> None:
         """Raise `Mismatch` unless `actual` is within the bounds, or is exactly what stock returns."""
-        try:
-            self._compare(actual, strides)
-        except Mismatch:
-            # Stock's own 16-bit sums exceed the bounds, and a call may be handed to stock.
-            if not self._is_stocks_own(actual):
-                raise
-
-    def _compare(self, actual: Outcome, strides: bool) -> None:
-        errors = (self._value_error, None, self._gradient_error)
-        dtypes = (self._dtype, torch.int64, self._dtype)
-        parts = zip(Outcome._fields, actual, self._expected, dtypes, errors, strict=True)
-        for name, got, expected, dtype, error in parts:
-            if got is None or expected is None:
-                if got is not expected:
-                    raise Mismatch(f"{name}: {'missing' if got is None else 'not asked for'}")
-                continue
-            if got.shape != expected.shape:
-                raise Mismatch(f"{name}: shape {list(got.shape)}, stock's is {list(expected.shape)}")
-            if got.dtype != dtype:
-                raise Mismatch(f"{name}: dtype {got.dtype}, stock's is {dtype}")
-            if strides and _strides(got) != _strides(expected):
-                raise Mismatch(f"{name}: strides {got.stride()}, stock's are {expected.stride()}")
-            _compare_elements(name, got, expected, error)
-
-    def _is_stocks_own(self, actual: Outcome) -> bool:
-        try:
-            stock = Outcome.of(self._stock())
-            torch.testing.assert_close(actual, stock, rtol=0, atol=0, equal_nan=True, check_stride=True)
-        except (AssertionError, TypeError, RuntimeError):  # The last: stock has no kernel for this dtype.
-            return False
-        return True
-
-
-def _strides(tensor: Tensor) -> list[int]:
-    """The strides that say where elements lie: that of an axis of size 1 is never used."""
-    return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
-
-
-def _compare_elements(name: str, got: Tensor, expected: Tensor, error: Tensor | None) -> None:
-    if got.is_quantized:
-        got, expected = got.dequantize(), expected.dequantize()
-    right = (got == expected.to(got.dtype)) | (got.isnan() & expected.isnan())
-    if error is not None:
-        info = torch.finfo(got.dtype)
-        rounding = expected.abs().add_(error).clamp_(min=info.tiny).mul_(info.eps / 2)
-        close = (got - expected).abs_() <= rounding.add_(error)
-        right |= close & (error > 0) & expected.isfinite()
-    if not right.all():
-        wrong = (~right).flatten()
-        first = tuple(int(i) for i in torch.unravel_index(wrong.byte().argmax(), got.shape))
-        raise Mismatch(
-            f"{name}: {int(wrong.sum())} of {got.numel()} elements differ; "
-            f"at {list(first)}: {got[first].item()!r}, stock gives {expected[first].item()!r}"
+        exact = Answer(
+            (name, Exact(part, torch.int64 if name == "indices" else self._dtype, self._errors.get(name)))
+            for name, part in self._expected.answer().items()
         )
+        try:
+            check(actual.answer(), exact, strides=strides)
+        except Mismatch as mismatch:
+            try:  # Stock's own 16-bit sums exceed the bounds, and a call may be handed to stock.
+                own = Outcome.of(self._stock()).answer()
+                check(actual.answer(), Answer({k: Exact(x, x.dtype) for k, x in own.items()}), strides=True)
+            except (Mismatch, RuntimeError):  # The last: stock has no kernel for this dtype.
+                raise mismatch from None
 
 
 def _resampled_magnitudes(workload: Workload, absolute: Tensors, expected: Outcome) -> Outcome:
@@ -177,13 +130,3 @@ def _terms_in_gradient(workload: Workload) -> int:
 def _adaptive_span(size: int, parts: int) -> int:
     """The most of `size` elements that one of `parts` equal intervals touches."""
     return -((math.gcd(size, parts) - parts - size) // parts)
-
-
-def check_model(actual: Outcome, expected: Outcome) -> None:
-    """Raise `Mismatch` if a whole model's output or gradient differs by more than rounding explains."""
-    for name, got, wanted in zip(Outcome._fields, actual, expected, strict=True):
-        if wanted is None:
-            continue
-        if got is None or got.shape != wanted.shape:
-            raise Mismatch(f"{name}: missing, or not of shape {list(wanted.shape)}")
-        _compare_elements(name, got, wanted, MODEL_TOLERANCE * wanted.abs().max())

@@ -1,4 +1,4 @@
-"""The networks that the device is timed on, written out so that they need no torchvision."""
+"""ResNet-18, written out so that it needs no torchvision."""
 
 from torch import Tensor, nn
 
@@ -31,12 +31,3 @@ def resnet18() -> nn.Module:
         nn.Flatten(),
         nn.Linear(512, 1000),
     )
-
-
-def vgg_encoder() -> nn.Module:
-    """SuperPoint's encoder, for one-channel images: pairs of 3x3 convolutions with max pools between."""
-    layers: list[nn.Module] = []
-    for inputs, outputs in [(1, 64), (64, 64), (64, 128), (128, 128)]:
-        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(True)]
-        layers += [nn.Conv2d(outputs, outputs, 3, padding=1), nn.ReLU(True), nn.MaxPool2d(2)]
-    return nn.Sequential(*layers[:-1])

@@ -1,0 +1,1 @@
+"""The one timer and the one check of an answer, for the benchmark, `compare` and benchmarks/."""
