@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
-from math import prod, sqrt
+from math import isfinite, prod, sqrt
 from typing import Any
 
 import torch
@@ -82,6 +82,14 @@ def _require_ordinary(input: torch.Tensor) -> None:
         raise Declined("the input holds NaN, -inf or the lowest float, which oneDNN's maximum mishandles")
 
 
+def _require_no_overflow(input: torch.Tensor, output: torch.Tensor, cells: int) -> None:
+    """oneDNN sums a window in float32, though the average of values near the largest is finite."""
+    if not isfinite(output.detach().sum()):
+        largest = input.detach().nan_to_num(0, 0, 0).abs_().max()
+        if largest > torch.finfo(input.dtype).max / cells:
+            raise Declined("the input holds values so large that oneDNN's sums overflow")
+
+
 def _require_any_order() -> None:
     if torch.are_deterministic_algorithms_enabled():
         raise Declined("oneDNN's backward pass may round differently at another thread count")
@@ -136,12 +144,14 @@ def _average(task: Task[PoolGeometry], axes: Sequence[Axis]) -> Kernel:
         ]
     *early, last = stages
 
-    def forward(source: torch.Tensor, target: torch.Tensor, *_: object) -> None:
+    def forward(input: torch.Tensor, target: torch.Tensor, *_: object) -> None:
+        source = input
         for stage in early:
             partial = source.new_empty_strided(*stage.target)
             _primitive(stage, "inference", SRC, DST).run(source, partial)
             source = partial
         _primitive(last, "inference", SRC, DST).run(source, target)
+        _require_no_overflow(input, target, cells)
 
     def backward(source: torch.Tensor, target: torch.Tensor, *_: object) -> None:
         _require_any_order()

@@ -24,6 +24,16 @@ def test_onednn_takes_the_forward_pass_of_large_channels_last_averages(onednn_li
     assert ran(report) == [("forward", "onednn"), ("backward", "simd")]
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_average_that_overflows_in_onednn_goes_on_to_our_kernels(onednn_library, sign):
+    input = channels_last(torch.randn(2, 80, 64, 64))
+    input[1, 7, 2:4, 2:4] = sign * 3e38
+    with dnnl_ops.record() as report:
+        output = dnnl_ops.functional.avg_pool2d(input, 2)
+    assert ran(report) == [("forward", "simd")]
+    torch.testing.assert_close(output, torch.nn.functional.avg_pool2d(input.double(), 2).float())
+
+
 @pytest.mark.parametrize(
     ("call", "channels", "prepare"),
     [
