@@ -1,4 +1,4 @@
-"""Where pickles find PyTorch's own functions, if they were written while the patch held those names."""
+"""Where pickles find PyTorch's own functions, if release 0.1 or 0.2 wrote them under the patch."""
 
 from collections.abc import Callable
 from typing import Any

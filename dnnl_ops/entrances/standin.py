@@ -16,6 +16,18 @@ from dnnl_ops.torch_private.eager import uncompiled
 from dnnl_ops.torch_private.quantizer import rebind_in_quantizer
 from dnnl_ops.torch_private.script import script_as
 
+# pickle saves a function as its name, which the patch takes. So a model that has kept the original needs
+# another name for it, and one that also leads there without us: that of the owner of one of its methods.
+_WAY_BACK = "__sizeof__"
+
+
+class _MethodOfOriginal(partial[Any]):
+    def __init__(self, method: Any) -> None:
+        self.__self__ = method.__self__
+
+    def __reduce__(self) -> Any:
+        return pkgutil.resolve_name, (f"torch.nn.functional:{self.__self__.__name__}.{_WAY_BACK}",)
+
 
 class StandIn(partial[Any]):
     """Calls our wrapper, and in all else is `original`.
@@ -33,6 +45,8 @@ class StandIn(partial[Any]):
         public = self if type(original) is BuiltinFunctionType else None
         vars(self)["_wrapper"] = uncompiled(wrap(name, signature, original, public))
         vars(self).update(__wrapped__=original, __module__=original.__module__, __doc__=original.__doc__)
+        way_back = _MethodOfOriginal(getattr(original, _WAY_BACK))
+        vars(self).update({_WAY_BACK: way_back, "__qualname__": original.__qualname__})
         script_as(self, original)
         return self
 
@@ -88,5 +102,5 @@ def cover(families: Collection[str]) -> None:
                     if ours == vars(home).get(name):
                         setattr(home, name, ours if on else original)
                 rebind_in_quantizer(name, getattr(torch.nn.functional, name))
-                if isinstance(original, FunctionType):  # A model that kept the original must still pickle.
-                    original.__module__ = "dnnl_ops.stock" if on else torch.nn.functional.__name__
+                if isinstance(original, FunctionType) and original.__qualname__.split(".")[0] == name:
+                    original.__qualname__ = f"{name}.{_WAY_BACK}.__self__" if on else name

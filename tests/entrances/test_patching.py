@@ -300,7 +300,19 @@ def test_pickle():
         saved = [pickle.dumps(holder) for holder in (early, late)]
     saved.append(pickle.dumps(late))
     assert [pickle.loads(data).functions for data in saved] == [early.functions, *[every_function()] * 2]
-    assert b"dnnl_ops" not in saved[1] + saved[2]
+    assert b"dnnl_ops" not in b"".join(saved)
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_function_kept_from_before_the_patch_loads_as_itself_with_the_patch_or_without(protocol):
+    early = F.interpolate
+    with dnnl_ops.patch():
+        saved = pickle.dumps(early, protocol)
+        assert pickle.loads(saved) is early
+    assert b"dnnl_ops" not in saved
+    assert pickle.loads(saved) is early
+    assert (early.__module__, early.__qualname__) == ("torch.nn.functional", "interpolate")
+    assert pickle.loads(b"cdnnl_ops.stock\ninterpolate\n.") is early  # as release 0.2 wrote it
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
