@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from dnnl_ops.cli.tally import Count
-from dnnl_ops.routing.table import Row, table
+from dnnl_ops.routing.table import merged, table
 
 _NOTICEABLE = 0.02  # of the run
 
@@ -13,7 +13,8 @@ def summary(own: Sequence[Count], children: Sequence[Count], seconds: float) -> 
     counts = [*own, *children]
     calls = sum(count.calls for count in counts)
     accelerated = sum(count.calls for count in counts if count.engine != "stock")
-    lines = ["", table(_merged(counts)), "", f"dnnl-ops: {accelerated} of {calls} calls were accelerated."]
+    rows = sorted(merged(counts), key=lambda row: -row.seconds)
+    lines = ["", table(rows), "", f"dnnl-ops: {accelerated} of {calls} calls were accelerated."]
     lines.append(f"  The program ran for {seconds:.2f} s. {_share(own, seconds)}")
     lives: dict[int, float] = defaultdict(float)
     for count in children:
@@ -48,13 +49,3 @@ def _share(counts: Sequence[Count], seconds: float) -> str:
     ours, saved = sum(count.seconds for count in counts), seconds_saved(counts)
     estimate = f"{round(saved, 2) + 0.0:.2f} s ({(seconds + saved) / seconds:.2f} times as fast)"  # no -0.00
     return f"These ops took {ours:.2f} s of that ({ours / seconds:.1%}). Estimated time saved: {estimate}."
-
-
-def _merged(counts: Sequence[Count]) -> list[Row]:
-    rows: dict[object, Row] = {}
-    for count in counts:
-        call = count.op, count.direction, count.shape, count.dtype, count.engine, count.reason
-        row = rows.setdefault(call, Row(*call))
-        row.calls += count.calls
-        row.seconds += count.seconds
-    return sorted(rows.values(), key=lambda row: -row.seconds)

@@ -17,6 +17,8 @@ from dnnl_ops.problem.op import Operands
 
 _Geometry = TypeVar("_Geometry", bound=Geometry, covariant=True)
 
+TINY = "the call is so small that PyTorch is as fast: batch small calls if they add up"
+
 
 class Indices(IntEnum):
     """The indices that a max pool writes going forward, or reads going backward, by their bytes each."""

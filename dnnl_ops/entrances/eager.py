@@ -30,7 +30,6 @@ from dnnl_ops.torch_private.eager import (
 )
 from dnnl_ops.torch_private.shortcuts import is_tracing
 
-_TINY = "the call is so small, or so near a copy, that PyTorch is as fast: batch small calls if they add up"
 _NO_AUTOCAST = Autocast.NOTHING  # An enum's member is slow to look up.
 _PLAIN_OPERANDS = frozenset((*PLAIN_TYPES, type(None)))
 
@@ -52,7 +51,7 @@ def serve(request: Request, stock: Stock) -> Any:
     if readable and not casts and (not operands or _PLAIN_OPERANDS.issuperset(map(type, operands))):
         training = input.requires_grad or (_any_requires_grad(operands) if operands else False)
         route = known_route(op, input, operands, args, indexed, training and is_grad_enabled())
-        if route and not open_reports and (_is_tiny(op, route, input) or not choose(route).kernels):
+        if route and not open_reports and (_gains_nothing(op, route, input) or not choose(route).kernels):
             return to_stock(*stock)
 
     reason = obstacle(input) or (operands and _operand_obstacle(input, operands))
@@ -70,8 +69,8 @@ def serve(request: Request, stock: Stock) -> Any:
             return _hand_over(op, input, str(error), stock)
     if casts and op.autocast is Autocast.LOWER:  # Or stock would cast the tensors a second time.
         stock = op.stock_forward, (input, operands, route.task.geometry.args, indexed)
-    if route.tiny and _is_tiny(op, route, input):
-        return execute.leave_to_stock(route, _TINY, stock)
+    if route.no_gain and _gains_nothing(op, route, input):
+        return execute.leave_to_stock(route, route.no_gain, stock)
     if route.training and choose(route).kernels:
         return APPLY[op](input, route, *operands)
     return execute.forward(route, input, operands, stock)
@@ -86,9 +85,9 @@ def _is_deep_layer(input: Tensor, weight: Any) -> bool:
     return deep and not open_reports and current().engine == "auto"
 
 
-def _is_tiny(op: Op, route: ForwardRoute, input: Tensor) -> bool:
+def _gains_nothing(op: Op, route: ForwardRoute, input: Tensor) -> bool:
     """Where our aten kernel stands before stock's, the way to stock is the longer one."""
-    return route.tiny and current().engine == "auto" and op not in aten.on_cpu and input.is_cpu
+    return route.no_gain != "" and current().engine == "auto" and op not in aten.on_cpu and input.is_cpu
 
 
 def _any_requires_grad(tensors: Operands) -> bool:

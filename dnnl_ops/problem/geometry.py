@@ -34,6 +34,12 @@ class Geometry:
         return self.shape[-self.op.rank - 1]
 
     @property
+    def is_dense(self) -> bool:
+        """Whether the input lies as a forward kernel reads it, with no gaps."""
+        dense = dense_strides(self.shape, self.op.rank, self.input_channels_last)
+        return same_layout(self.shape, self.strides, dense)
+
+    @property
     def output_strides(self) -> Sizes:
         return dense_strides(self.output_shape, self.op.rank, self.output_channels_last)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from dnnl_ops.routing.table import Row, table
+from dnnl_ops.routing.table import Row, merged, table
 
 Call = tuple[str, str, tuple[int, ...], torch.dtype | None, str, str]  # a row's first six fields
 TimeStock = Callable[[], float]  # makes the same call again with PyTorch's kernel, and gives its seconds
@@ -22,12 +22,7 @@ class Report:
     @property
     def rows(self) -> list[Row]:
         """One row for each kind of call, in order of first appearance."""
-        rows: dict[Call, Row] = {}
-        for (call, _), counted in self._counts.copy().items():
-            row = rows.setdefault(call, Row(*call))
-            row.calls += counted.calls
-            row.seconds += counted.seconds
-        return list(rows.values())
+        return merged(self._counts.copy().values())
 
     def __str__(self) -> str:
         return table(self.rows)

@@ -89,9 +89,9 @@ class ForwardRoute(Route):
             self.output_strides = geometry.output_strides
         else:
             self.final_strides = geometry.output_strides
-        self._is_dense = same_layout(geometry.shape, geometry.strides, self.input_strides)
+        self._is_dense = geometry.is_dense
         self._index_dtype = torch.int64 if task.indices is Indices.STOCK else torch.int32
-        self.tiny = not _is_empty(task) and RULES[geometry.op.family].is_tiny(task, training)
+        self.no_gain = "" if _is_empty(task) else RULES[geometry.op.family].no_gain(task, training)
         self._backward: dict[tuple[int, Sizes], BackwardRoute] = {}
 
     def launch(self, kernel: Kernel, input: Tensor, operands: Operands, output: Tensor | None) -> Any:

@@ -24,6 +24,17 @@ class Row:
     seconds: float = 0.0
 
 
+def merged(counted: Iterable[Row]) -> list[Row]:
+    """One row for each kind of call, in order of first appearance."""
+    rows: dict[object, Row] = {}
+    for part in counted:
+        call = part.op, part.direction, part.shape, part.dtype, part.engine, part.reason
+        row = rows.setdefault(call, Row(*call))
+        row.calls += part.calls
+        row.seconds += part.seconds
+    return list(rows.values())
+
+
 def table(rows: Sequence[Row]) -> str:
     """One line for each row. A long table is grouped by op instead, with the costliest first."""
     if not rows:

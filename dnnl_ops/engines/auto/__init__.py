@@ -1,7 +1,8 @@
 """The fixed rules of engine="auto", with one module for each family. Nothing is timed, so results repeat.
 
 `engines(task)` gives the engines to ask in order, or raises Declined where stock is the faster.
-`is_tiny(task, training)` says that a forward call costs stock less than the way to an engine would.
+`no_gain(task, training)` says why a forward call, and with it its backward, would not repay the way to an
+engine, or is empty. It does not count under the aten patch or on the device, where that way is made anyway.
 """
 
 from types import ModuleType

@@ -10,7 +10,7 @@ from types import ModuleType
 
 import torch
 
-from dnnl_ops.engines import Task, simd
+from dnnl_ops.engines import TINY, Task, simd
 from dnnl_ops.native import Declined
 from dnnl_ops.problem.filters import FilterGeometry
 from dnnl_ops.problem.geometry import Sizes
@@ -95,7 +95,7 @@ def _unfolded(geometry: FilterGeometry) -> int:
     return prod(geometry.output_shape) // geometry.multiplier * geometry.taps
 
 
-def is_tiny(task: Task[FilterGeometry], training: bool) -> bool:
+def _is_tiny(task: Task[FilterGeometry], training: bool) -> bool:
     """Whether to leave a forward call, and with it its backward, to stock."""
     geometry = task.geometry
     if geometry.on_onednn:
@@ -103,6 +103,10 @@ def is_tiny(task: Task[FilterGeometry], training: bool) -> bool:
         return training and saved < 70_000 and not _why_not(task)
     groups = 1 if geometry.op.rank == 3 else geometry.channels  # It has a loop of its own for volumes.
     return 5_000 * groups + _unfolded(geometry) // 2 < (50_000 if training else 20_000)
+
+
+def no_gain(task: Task[FilterGeometry], training: bool) -> str:
+    return TINY * _is_tiny(task, training)
 
 
 def engines(task: Task[FilterGeometry]) -> tuple[ModuleType, ...]:
@@ -115,4 +119,4 @@ def beats_inductor(task: Task[FilterGeometry]) -> bool:
     """Inductor calls stock's kernel, but keeps a network's layers in channels_last, and may fuse them."""
     geometry = task.geometry
     is_layer = geometry.on_onednn and geometry.weight_shape[0] > 8
-    return not (is_layer or is_tiny(task, False) or _why_not(task))
+    return not (is_layer or _is_tiny(task, False) or _why_not(task))

@@ -3,37 +3,36 @@
 from math import prod
 from types import ModuleType
 
-from dnnl_ops.engines import Task, simd
+from dnnl_ops.engines import TINY, Task, simd
 from dnnl_ops.native import Declined
-from dnnl_ops.problem.geometry import dense_strides, same_layout
 from dnnl_ops.problem.padding import CircularPad, PadGeometry
 
 _K = 1024
 _MOST_FLOAT_TERMS = 40  # Past it, the backward kernel sums whole rows in float64.
+_COPY = "PyTorch pads this layout at the speed of a copy: there is nothing to gain"
+_SHORT = "PyTorch is as fast on rows this short or borders this long: there is nothing to gain"
 
 
-def is_tiny(task: Task[PadGeometry], training: bool) -> bool:
-    geometry = task.geometry
+def no_gain(task: Task[PadGeometry], training: bool) -> str:
+    geometry, outputs = task.geometry, prod(task.geometry.output_shape)
     if isinstance(geometry.op, CircularPad):
         # Stock copies slices, at 30 us or more. It keeps up only where our rows would be short, or gathered.
-        return not training and (geometry.strides[-1] != 1 or geometry.shape[-1] < 16)
+        return _SHORT * (not training and (geometry.strides[-1] != 1 or geometry.shape[-1] < 16))
     if training and task.dtype.itemsize == 2 and _rounds_twice(geometry):
-        return False
-    if task.dtype.itemsize == 2 and _stock_keeps_up(geometry):
-        return True
+        return ""
+    if _stock_keeps_up(geometry):
+        return _SHORT
     if not training and _is_a_copy_of_rows(geometry):
-        return True
+        return _COPY
     if geometry.output_channels_last and geometry.channels >= 8:
-        return not training or prod(geometry.output_shape) < 4096 * _K
-    least = 32 * _K if training else 128 * _K if geometry.op.rank > 1 else 4 * _K
-    return prod(geometry.output_shape) < least
+        return _COPY * (not training or outputs < 4096 * _K)
+    return TINY * (outputs < (32 * _K if training else 128 * _K if geometry.op.rank > 1 else 4 * _K))
 
 
 def _is_a_copy_of_rows(geometry: PadGeometry) -> bool:
     """Stock copies the rows of dense NCHW images at the speed of memory, unless it crops."""
-    rank, crops = geometry.op.rank, min(geometry.args[0]) < 0
-    is_dense = same_layout(geometry.shape, geometry.strides, dense_strides(geometry.shape, rank, False))
-    return rank > 1 and is_dense and not crops and geometry.shape[-1] >= 32
+    is_plain = geometry.is_dense and not geometry.input_channels_last and min(geometry.args[0]) >= 0
+    return is_plain and geometry.op.rank > 1 and geometry.shape[-1] >= 32
 
 
 def _rounds_twice(geometry: PadGeometry) -> bool:
@@ -57,5 +56,5 @@ def _stock_keeps_up(geometry: PadGeometry) -> bool:
 def engines(task: Task[PadGeometry]) -> tuple[ModuleType, ...]:
     # In 16 bits we may be needed for the gradient, and a task does not say whether one will follow.
     if task.dtype.itemsize != 2 and task.geometry.op.mode != "circular" and _stock_keeps_up(task.geometry):
-        raise Declined("PyTorch is as fast on rows this short or borders this long: there is nothing to gain")
+        raise Declined(_SHORT)
     return (simd,)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from dnnl_ops.engines import Indices, Task, onednn, simd
+from dnnl_ops.engines import TINY, Indices, Task, onednn, simd
 from dnnl_ops.native import Declined
-from dnnl_ops.problem.geometry import dense_strides, same_layout
 from dnnl_ops.problem.pooling import MaxPool, PoolGeometry, Reduction
 from dnnl_ops.problem.windows import Axis
 
@@ -76,11 +75,11 @@ def _window(task: Task[PoolGeometry]) -> int:
     return prod(map(_taps, task.geometry.windows.axes))
 
 
-def is_tiny(task: Task[PoolGeometry], training: bool) -> bool:
-    """Whether to leave a forward call, and with it its backward, to stock."""
-    least = _break_even(task)
-    cells = prod(task.geometry.output_shape) * _window(task)
-    return cells < (least.training if training else least.forward) and _stock_is_right(task, training)
+def no_gain(task: Task[PoolGeometry], training: bool) -> str:
+    least = _break_even(task).training if training else _break_even(task).forward
+    return TINY * (
+        prod(task.geometry.output_shape) * _window(task) < least and _stock_is_right(task, training)
+    )
 
 
 def _suits_onednn(task: Task[PoolGeometry]) -> bool:
@@ -97,9 +96,7 @@ def _suits_onednn(task: Task[PoolGeometry]) -> bool:
         and 1 < window <= 64
         and window * prod(geometry.output_shape) <= 9 * cells
         and cells >= 256 * _K
-        and same_layout(
-            geometry.shape, geometry.strides, dense_strides(geometry.shape, geometry.op.rank, True)
-        )
+        and geometry.is_dense
     )
 
 

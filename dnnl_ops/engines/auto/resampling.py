@@ -4,7 +4,7 @@ from math import prod
 from types import ModuleType
 from typing import Any
 
-from dnnl_ops.engines import Task, simd
+from dnnl_ops.engines import TINY, Task, simd
 from dnnl_ops.native import Declined
 from dnnl_ops.problem.grids import MODES, GridSampleGeometry
 from dnnl_ops.problem.interpolation import InterpolationGeometry, Mode
@@ -14,7 +14,7 @@ _LONGEST = 64 * _K  # All sides together. The tables take some tens of bytes for
 _BY_PIXEL = "PyTorch is as fast in channels_last with this many channels"
 
 
-def is_tiny(task: Task[Any], training: bool) -> bool:
+def _is_tiny(task: Task[Any], training: bool) -> bool:
     geometry = task.geometry
     outputs = prod(geometry.output_shape)
     if isinstance(geometry, InterpolationGeometry):
@@ -29,6 +29,10 @@ def is_tiny(task: Task[Any], training: bool) -> bool:
     if geometry.op.rank == 3:
         return outputs < 8 * _K
     return outputs < (256 * _K if geometry.args[0] == MODES["nearest"] else 64 * _K)
+
+
+def no_gain(task: Task[Any], training: bool) -> str:
+    return TINY * _is_tiny(task, training)
 
 
 def engines(task: Task[Any]) -> tuple[ModuleType, ...]:
