@@ -93,13 +93,22 @@ def pack(weight: Tensor, groups: int = 1, allocate: Allocate = zeros) -> Weights
     if groups > 1 and inputs == outputs == 1:
         return Weights(groups, 1, 1, padded(weight.movedim(0, -1), allocate))
     data = _in_panels(weight.movedim(1, -1).unflatten(0, (groups, -1)), allocate)
-    return Weights(groups, inputs, outputs, data)
+    suits_winograd = groups == 1 and weight.shape[2:][-2:] == (3, 3) and min(inputs, outputs) >= 16
+    return Weights(groups, inputs, outputs, data, _profile(data, weight.shape) if suits_winograd else None)
 
 
 def pack_transposed(weight: Tensor, groups: int = 1, allocate: Allocate = zeros) -> Weights:
     """The same for TRANSPOSED."""
     grouped = weight.unflatten(0, (groups, -1)).movedim(1, -1)
     return Weights(groups, grouped.shape[-1], grouped.shape[1], _in_panels(grouped, allocate))
+
+
+def _profile(data: Tensor, shape: torch.Size) -> Tensor | None:
+    library, pointer = steps.kernels(), ctypes.c_void_p
+    outputs, inputs, planes = map(ctypes.c_int64, (*shape[:2], shape[2:-2].numel()))
+    profile = zeros(library.dnnl_ops_plan_profile_size(inputs, planes))
+    arguments = pointer(data.data_ptr()), inputs, outputs, planes, pointer(profile.data_ptr())
+    return profile if library.dnnl_ops_plan_profile(*arguments) else None
 
 
 def _in_panels(weight: Tensor, allocate: Allocate) -> Tensor:

@@ -32,7 +32,7 @@ typedef struct {
      wide as it needs. With one input and one output in each of several groups: [depth, height, width,
      groups]. */
   const float* weights;
-  /* Null unless these weights allow Winograd's method. See winograd_guard.hpp. */
+  /* From dnnl_ops_plan_profile, or null. Winograd's method needs one. */
   const float* profile;
   PlanEpilogue epilogue;
   /* If given, a 1x1 convolution reads max(source * scale + shift, floor). */
@@ -43,6 +43,12 @@ typedef struct {
 /* The elements in a vector, and the output channels in one panel of packed weights. */
 DNNL_OPS_EXPORT int dnnl_ops_plan_lanes(void);
 DNNL_OPS_EXPORT int dnnl_ops_plan_panel(void);
+
+/* Writes the profile of the packed weights of one group, whose window is planes x 3 x 3. Returns whether they
+   allow Winograd's method. */
+DNNL_OPS_EXPORT int dnnl_ops_plan_profile(const float* weights, int64_t inputs, int64_t outputs,
+                                          int64_t planes, float* profile);
+DNNL_OPS_EXPORT int64_t dnnl_ops_plan_profile_size(int64_t inputs, int64_t planes);
 
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_convolution;
 /* The kernel that it would run. */

@@ -2,6 +2,8 @@
 
 namespace {
 
+constexpr i64 kRunTerms = 256;  // Long sums are taken in runs of about this many, which round less.
+
 // One tile of windows, and one panel of one group.
 struct Job {
   const float* const* rows;
@@ -13,24 +15,28 @@ struct Job {
 
 template <int Vectors>
 KERNEL void sum_windows(const Job& job, const Epilogue& epilogue) {
-  Floats sums[kTileRows][Vectors];
-  UNROLL for (auto& row : sums) { UNROLL for (Floats& sum : row) sum = Floats{}; }
-  for (i64 t = 0; t < job.tap_count; ++t) {
-    const float* panel = job.panel + job.taps[t] * job.inputs * Vectors * kWidth;
-    const float* rows[kTileRows];
-    UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = job.rows[t * kTileRows + r];
-    for (i64 c = job.first_input, end = c + job.inputs; c < end; ++c, panel += Vectors * kWidth) {
-      Floats weights[Vectors];
-      UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = get(panel + v * kWidth);
-      UNROLL for (int r = 0; r < kTileRows; ++r) {
-        const Floats element = splat(rows[r][c]);
-        UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += element * weights[v];
+  Floats results[kTileRows][Vectors];
+  UNROLL for (auto& row : results) { UNROLL for (Floats& result : row) result = Floats{}; }
+  const i64 most = ceil_div(kRunTerms, job.inputs);
+  for (i64 first = 0; first < job.tap_count; first += most) {
+    Floats sums[kTileRows][Vectors];
+    UNROLL for (auto& row : sums) { UNROLL for (Floats& sum : row) sum = Floats{}; }
+    for (i64 t = first; t < std::min(first + most, job.tap_count); ++t) {
+      const float* panel = job.panel + job.taps[t] * job.inputs * Vectors * kWidth;
+      const float* rows[kTileRows];
+      UNROLL for (int r = 0; r < kTileRows; ++r) rows[r] = job.rows[t * kTileRows + r];
+      for (i64 c = job.first_input, end = c + job.inputs; c < end; ++c, panel += Vectors * kWidth) {
+        Floats weights[Vectors];
+        UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = get(panel + v * kWidth);
+        UNROLL for (int r = 0; r < kTileRows; ++r) {
+          const Floats element = splat(rows[r][c]);
+          UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += element * weights[v];
+        }
       }
     }
-  }
-  Floats results[kTileRows][Vectors];
-  UNROLL for (int r = 0; r < kTileRows; ++r) {
-    UNROLL for (int v = 0; v < Vectors; ++v) results[r][v] = sums[r][v];
+    UNROLL for (int r = 0; r < kTileRows; ++r) {
+      UNROLL for (int v = 0; v < Vectors; ++v) results[r][v] += sums[r][v];
+    }
   }
   for (i64 r = 0; r < job.pixel_count; ++r) {
     for (int v = 0; v < Vectors; ++v) {

@@ -2,8 +2,12 @@
 //
 // The points are 0, +-sqrt(1/2), +-sqrt(2) and infinity, which round far less than small integers do. Weights
 // are transformed as they are used: kept transformed, they would take four times the memory and its traffic.
+#include <numeric>
+#include <optional>
+
+#include "indirect.hpp"
 #include "kernels.hpp"
-#include "matmul/product.hpp"
+#include "winograd_guard.hpp"
 
 namespace {
 
@@ -11,6 +15,9 @@ constexpr float kA = M_SQRT1_2, kB = M_SQRT2;
 constexpr i64 kBlockTiles = 60, kBlockChannels = VECTOR_BYTES == 64 ? 32 : 64;
 // Each of the 36 matrices is a cache line longer than it need be, so that they fall in different sets.
 constexpr i64 kWeightsStep = kBlockChannels * kPanel + 16;
+
+// A tile costs about as much as seven direct sums, so it does not pay for fewer outputs.
+constexpr int kMostRefused = 9;
 
 // The three transforms along one axis: in(i) gives an operand, and out(i, v) takes a result.
 inline void transform_input(auto in, auto out) {
@@ -81,25 +88,71 @@ class Winograd {
         parts_(p.inputs, kBlockChannels, kWidth),
         pitch_(round_up(parts_.size, kWidth)) {}
 
-  bool run(int threads) const {
+  void run(int threads) const {
     const i64 tiles = p_.batch * p_.depth.output * down_ * across_, panels = ceil_div(p_.outputs, kPanel);
     const Grid grid(threads, tiles, panels, 0.6, 4);
-    std::atomic<bool> is_finite = true;
     parallel(threads, grid.down * grid.across, tiles * panels * p_.inputs * 72, [&](Span tasks) {
-      for (i64 task = tasks.begin; task < tasks.end; ++task) {
-        const Span band = share(tiles, grid.down, task / grid.across);
-        const Pieces blocks(band.size(), kBlockTiles, kTileRows);
-        for (i64 b = 0; b < blocks.count; ++b) {
-          const Span block{band.begin + blocks[b].begin, band.begin + blocks[b].end};
-          if (!run(block, share(panels, grid.across, task % grid.across))) is_finite = false;
-        }
-      }
+      for (i64 task = tasks.begin; task < tasks.end; ++task)
+        run(share(tiles, grid.down, task / grid.across), share(panels, grid.across, task % grid.across));
     });
-    return is_finite;
   }
 
  private:
-  bool run(Span tiles, Span panels) const {
+  using Tiles = std::vector<Pixel>;
+
+  void run(Span band, Span panels) const {
+    WinogradGuard guard(p_, source_);
+    std::optional<IndirectWindows> windows;
+    Tiles tiles;
+    std::vector<std::pair<Pixel, unsigned>> refused;
+    const Pieces blocks(band.size(), kBlockTiles, kTileRows);
+    tiles.reserve(blocks.size);
+    Pixel at(band.begin, p_.depth.output, down_, across_);
+    for (i64 b = 0; b < blocks.count; ++b, tiles.clear(), refused.clear()) {
+      for (i64 n = blocks[b].size(); n--; at.advance(p_.depth.output, down_, across_)) {
+        const unsigned all = outputs(at), some = guard.refused(at) & all;
+        const bool pays = some != all && std::popcount(some) <= kMostRefused;
+        if (pays) tiles.push_back(at);
+        if (some) refused.emplace_back(at, pays ? some : all);
+      }
+      if (!tiles.empty()) transform(tiles, panels);
+      if (!refused.empty()) {
+        if (!windows) {
+          windows.emplace(p_, epilogue_, panels).taps.resize(p_.depth.kernel * 9);
+          std::iota(windows->taps.begin(), windows->taps.end(), 0);
+        }
+        for (const auto& [tile, some] : refused) sum_directly(tile, some, *windows);
+        windows->flush();
+      }
+      if (epilogue_.has_late) {
+        finish({band.begin + blocks[b].begin, band.begin + blocks[b].end},
+               {panels.begin * kPanel, std::min(panels.end * kPanel, p_.outputs)});
+      }
+    }
+  }
+
+  // A bit for each output of the tile that lies in the image.
+  unsigned outputs(const Pixel& tile) const {
+    const i64 rows = std::min<i64>(4, p_.height.output - tile.y * 4);
+    return ((1u << std::min<i64>(4, p_.width.output - tile.x * 4)) - 1) * 0x1111 >> (4 - rows) * 4;
+  }
+
+  void sum_directly(const Pixel& tile, unsigned outputs, IndirectWindows& windows) const {
+    for (; outputs; outputs &= outputs - 1) {
+      const i64 down = std::countr_zero(outputs) / 4, across = std::countr_zero(outputs) % 4;
+      windows.add(row(tile, down, 0, 0).pixel + across, [&](i64 tap) -> const float* {
+        const i64 z = tile.z * p_.depth.stride - p_.depth.padding + tap / 9 * p_.depth.dilation;
+        const i64 y = tile.y * 4 + down - p_.height.padding + tap / 3 % 3;
+        const i64 x = tile.x * 4 + across - p_.width.padding + tap % 3;
+        if (!inside(z, p_.depth.input) || !inside(y, p_.height.input) || !inside(x, p_.width.input))
+          return nullptr;
+        return source_ + (((tile.image * p_.depth.input + z) * p_.height.input + y) * p_.width.input + x) *
+                             p_.source_pitch;
+      });
+    }
+  }
+
+  void transform(const Tiles& tiles, Span panels) const {
     // A slab is some channels of one plane of the window's depth.
     const i64 count = tiles.size(), slabs = p_.depth.kernel * parts_.count;
     const i64 inputs_step = round_up(count * pitch_, 16) | 16, sums_step = round_up(count * kPanel, 16) | 16;
@@ -114,7 +167,6 @@ class Winograd {
       return p_.weights + panel * p_.depth.kernel * 9 * p_.inputs * kPanel +
              (slab / parts_.count * 9 * p_.inputs + parts_[slab % parts_.count].begin) * width;
     };
-    bool is_finite = true;
     for (i64 panel = panels.begin; panel < panels.end; ++panel) {
       const i64 channels = std::min(kPanel, p_.outputs - panel * kPanel),
                 vectors = ceil_div(channels, kWidth);
@@ -142,17 +194,14 @@ class Winograd {
           }
         }
       }
-      is_finite &= write(tiles, panel * kPanel, channels, sums, sums_step);
+      write(tiles, panel * kPanel, channels, sums, sums_step);
     }
-    if (epilogue_.has_late) finish(tiles, {panels.begin * kPanel, std::min(panels.end * kPanel, p_.outputs)});
-    return is_finite;
   }
 
-  KERNEL void spread_inputs(Span tiles, i64 plane, Span channels, float* to, i64 step) const {
+  KERNEL void spread_inputs(const Tiles& tiles, i64 plane, Span channels, float* to, i64 step) const {
     alignas(64) static constexpr float kZeros[kBlockChannels] = {};
     const i64 height = p_.height.input, width = p_.width.input, pitch = p_.source_pitch;
-    Pixel at(tiles.begin, p_.depth.output, down_, across_);
-    for (i64 n = tiles.size(); n--; to += pitch_, at.advance(p_.depth.output, down_, across_)) {
+    for (const Pixel& at : tiles) {
       const i64 z = at.z * p_.depth.stride - p_.depth.padding + plane * p_.depth.dilation;
       const i64 top = at.y * 4 - p_.height.padding, left = at.x * 4 - p_.width.padding;
       const i64 corner =
@@ -177,6 +226,7 @@ class Winograd {
                           [&](int, Floats v) { store(next, v), next += step; });
         }
       });
+      to += pitch_;
     }
   }
 
@@ -187,11 +237,9 @@ class Winograd {
             channels};
   }
 
-  KERNEL bool write(Span tiles, i64 channel, i64 channels, const float* sums, i64 step) const {
+  KERNEL void write(const Tiles& tiles, i64 channel, i64 channels, const float* sums, i64 step) const {
     const Epilogue epilogue = epilogue_;
-    Floats poison{};  // NaN once any result is not finite
-    Pixel at(tiles.begin, p_.depth.output, down_, across_);
-    for (i64 n = tiles.size(); n--; sums += kPanel, at.advance(p_.depth.output, down_, across_)) {
+    for (const Pixel& at : tiles) {
       const i64 rows = std::min<i64>(4, p_.height.output - at.y * 4);
       for (i64 c = 0; c < channels; c += kWidth) {
         Floats half[4][6];
@@ -202,14 +250,11 @@ class Winograd {
         for (i64 y = 0; y < rows; ++y) {
           Floats line[4];
           transform_output([&](int x) { return half[y][x]; }, [&](int x, Floats v) { line[x] = v; });
-          poison += (line[0] + line[3]) * 0.f;  // Between them, they hold all six terms.
           epilogue.early<4>(row(at, y, channel + c, channels - c), [&](int x) { return line[x]; });
         }
       }
+      sums += kPanel;
     }
-    for (int lane = 0; lane < kWidth; ++lane)
-      if (poison[lane] != 0) return false;
-    return true;
   }
 
   void finish(Span tiles, Span channels) const {
@@ -244,5 +289,5 @@ bool suits_winograd(const PlanConvolution& p) {
 }
 
 void convolve_winograd(const PlanConvolution& p, const float* source, const Epilogue& epilogue, int threads) {
-  if (!Winograd(p, source, epilogue).run(threads)) convolve_direct(p, source, epilogue, threads);
+  Winograd(p, source, epilogue).run(threads);
 }
