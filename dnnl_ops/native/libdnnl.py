@@ -1,4 +1,4 @@
-"""oneDNN 3.x's C API, as far as pooling needs it."""
+"""oneDNN 3.x's C API, as far as pooling and convolutions need it."""
 
 import ctypes
 import mmap
@@ -18,10 +18,12 @@ from dnnl_ops.native import Declined
 DATA_TYPES = {torch.float32: 3, torch.int8: 5, torch.uint8: 6}
 MAX, AVERAGE_WITH_PADDING, AVERAGE_WITHOUT_PADDING = 0x1FF, 0x2FF, 0x3FF
 SRC, DST, WORKSPACE, SCRATCHPAD, DIFF_SRC, DIFF_DST = 1, 17, 64, 80, 129, 145
-_TRAINING, _INFERENCE = 64, 96
+WEIGHTS, BIAS = 33, 41
+_TRAINING, INFERENCE = 64, 96
 _CPU = _IN_ORDER = _USER_SCRATCHPAD = 1
 _UNIMPLEMENTED = 3
-_QUERY_ARGUMENT = 255
+_QUERY_IMPLEMENTATION, _QUERY_ARGUMENT = 8, 255
+_ANY_FORMAT = 1
 _ROOM_BYTES = 64 << 20  # The library maps 47 MiB, and a primitive's code 256 KiB for each kernel.
 
 
@@ -102,80 +104,92 @@ def _check(status: int, function: str) -> None:
         raise RuntimeError(f"oneDNN's {function} failed with status {status}")
 
 
-def _dims(values: Sequence[int]) -> "ctypes.Array[c_int64]":
-    return (c_int64 * 12)(*values)
-
-
 def _destroy(handles: list[tuple[Any, c_void_p]]) -> None:
     for destroy, handle in reversed(handles):
         destroy(handle)
 
 
-class Primitive:
-    """A primitive with its own stream, memory objects and scratchpad. Only one thread may use it.
+class Owner:
+    """Makes oneDNN's objects, and destroys them when it is itself dropped."""
+
+    def __init__(self) -> None:
+        self.library = library()
+        self._handles: list[tuple[Any, c_void_p]] = []
+        weakref.finalize(self, _destroy, self._handles).atexit = False
+        self.engine = self.create("engine", "engine_create", _CPU, c_size_t(0))
+        # The library's own scratchpad is shared between threads, which silently corrupts results.
+        self.attributes = self.create("primitive_attr", "primitive_attr_create")
+        _check(
+            self.library.dnnl_primitive_attr_set_scratchpad_mode(self.attributes, _USER_SCRATCHPAD), "set-up"
+        )
+
+    def create(self, kind: str, function: str, *args: Any) -> c_void_p:
+        """A tuple among the arguments is a dnnl_dims_t."""
+        handle = c_void_p()
+        args = tuple((c_int64 * 12)(*arg) if isinstance(arg, tuple) else arg for arg in args)
+        status = getattr(self.library, f"dnnl_{function}")(byref(handle), *args)
+        if status == _UNIMPLEMENTED:
+            raise Declined("oneDNN has no implementation for this call")
+        _check(status, function)
+        self._handles.append((getattr(self.library, f"dnnl_{kind}_destroy"), handle))
+        return handle
+
+    def layout(
+        self, sizes: Sequence[int], strides: Sequence[int] | None, dtype: torch.dtype = torch.float32
+    ) -> c_void_p:
+        """A memory descriptor. Without strides, the primitive chooses."""
+        how, order = ("tag", _ANY_FORMAT) if strides is None else ("strides", tuple(strides))
+        return self.create(
+            "memory_desc",
+            f"memory_desc_create_with_{how}",
+            len(sizes),
+            tuple(sizes),
+            DATA_TYPES[dtype],
+            order,
+        )
+
+    def describe(self, primitive: str, *args: Any) -> c_void_p:
+        return self.create("primitive_desc", f"{primitive}_primitive_desc_create", *args, self.attributes)
+
+    def layout_of(self, descriptor: c_void_p, argument: int) -> c_void_p:
+        return c_void_p(self.library.dnnl_primitive_desc_query_md(descriptor, _QUERY_ARGUMENT, argument))
+
+    def implementation(self, descriptor: c_void_p) -> str:
+        name = ctypes.c_char_p()
+        _check(
+            self.library.dnnl_primitive_desc_query(descriptor, _QUERY_IMPLEMENTATION, 0, byref(name)), "query"
+        )
+        return (name.value or b"").decode()
+
+
+class Primitive(Owner):
+    """A pooling primitive with its own stream, memory objects and scratchpad. Only one thread may use it.
 
     `kind` is "inference", "training" (forward, with a workspace) or "backward". `arguments` names the
     buffers that `run` is given, in order.
     """
 
     def __init__(self, pooling: Pooling, kind: str, arguments: Sequence[int]) -> None:
-        self._library = library()
-        self._handles: list[tuple[Any, c_void_p]] = []
-        weakref.finalize(self, _destroy, self._handles).atexit = False
-
-        engine = self._create("engine", "engine_create", _CPU, c_size_t(0))
-        self._stream = self._create("stream", "stream_create", engine, _IN_ORDER)
-        descriptor = self._describe(pooling, kind, engine)
-        self._primitive = self._create("primitive", "primitive_create", descriptor)
+        super().__init__()
+        self._stream = self.create("stream", "stream_create", self.engine, _IN_ORDER)
+        layouts = [self.layout(*tensor, pooling.dtype) for tensor in (pooling.source, pooling.target)]
+        problem = (pooling.algorithm, *layouts, *pooling[4:])
+        mode = INFERENCE if kind == "inference" else _TRAINING
+        descriptor = self.describe("pooling_forward", self.engine, mode, *problem)
+        if kind == "backward":
+            descriptor = self.describe("pooling_backward", self.engine, *problem, descriptor)
+        self._primitive = self.create("primitive", "primitive_create", descriptor)
 
         self._memories: list[c_void_p] = []
         self.bytes: dict[int, int] = {}
         for argument in (*arguments, SCRATCHPAD):
-            layout = c_void_p(
-                self._library.dnnl_primitive_desc_query_md(descriptor, _QUERY_ARGUMENT, argument)
-            )
-            self.bytes[argument] = self._library.dnnl_memory_desc_get_size(layout)
-            self._memories.append(self._create("memory", "memory_create", layout, engine, None))
+            layout = self.layout_of(descriptor, argument)
+            self.bytes[argument] = self.library.dnnl_memory_desc_get_size(layout)
+            self._memories.append(self.create("memory", "memory_create", layout, self.engine, None))
         self._arguments = (_Argument * len(self.bytes))(*map(_Argument, self.bytes, self._memories))
 
-    def _create(self, kind: str, function: str, *args: Any) -> c_void_p:
-        handle = c_void_p()
-        status = getattr(self._library, f"dnnl_{function}")(byref(handle), *args)
-        if status == _UNIMPLEMENTED:
-            raise Declined("oneDNN has no implementation for this call")
-        _check(status, function)
-        self._handles.append((getattr(self._library, f"dnnl_{kind}_destroy"), handle))
-        return handle
-
-    def _describe(self, pooling: Pooling, kind: str, engine: c_void_p) -> c_void_p:
-        # The library's own scratchpad is shared between threads, which silently corrupts results.
-        attributes = self._create("primitive_attr", "primitive_attr_create")
-        _check(self._library.dnnl_primitive_attr_set_scratchpad_mode(attributes, _USER_SCRATCHPAD), "set-up")
-        data_type = DATA_TYPES[pooling.dtype]
-        layouts = [
-            self._create(
-                "memory_desc",
-                "memory_desc_create_with_strides",
-                len(sizes),
-                _dims(sizes),
-                data_type,
-                _dims(strides),
-            )
-            for sizes, strides in (pooling.source, pooling.target)
-        ]
-        problem = (pooling.algorithm, *layouts, *map(_dims, pooling[4:]))
-        mode = _INFERENCE if kind == "inference" else _TRAINING
-        forward = self._create(
-            "primitive_desc", "pooling_forward_primitive_desc_create", engine, mode, *problem, attributes
-        )
-        if kind != "backward":
-            return forward
-        return self._create(
-            "primitive_desc", "pooling_backward_primitive_desc_create", engine, *problem, forward, attributes
-        )
-
     def run(self, *buffers: torch.Tensor) -> None:
-        library = self._library
+        library = self.library
         if size := self.bytes[SCRATCHPAD]:
             buffers = (*buffers, buffers[0].new_empty(size, dtype=torch.uint8))
         for memory, buffer in zip(self._memories, buffers):  # noqa: B905 (the scratchpad may be absent)

@@ -35,10 +35,12 @@ class Layer:
         extra = [self.output_padding] * rank
         return torch.convolution(x, weight.to(x), None, *geometry, self.transposed, extra, self.groups)
 
+    def axes(self, x):
+        sizes = zip(x.shape[2:], self.stock(x.to("meta")).shape[2:], self.weight.shape[2:], strict=True)
+        return [native.Axis(*each, self.stride, self.padding, self.dilation) for each in sizes]
+
     def problem(self, x, spare=0, scale=None, shift=None, activation=IDENTITY, residual_last=False):
-        shape = self.stock(x.to("meta")).shape
-        sizes = zip(x.shape[2:], shape[2:], self.weight.shape[2:], strict=True)
-        axes = [native.Axis(*each, self.stride, self.padding, self.dilation) for each in sizes]
+        shape, axes = self.stock(x.to("meta")).shape, self.axes(x)
         scale = native.padded(torch.ones(shape[1]) if scale is None else scale)
         shift = native.padded(torch.zeros(shape[1]) if shift is None else shift)
         return native.Convolution(
