@@ -123,10 +123,12 @@ void Head::weigh(const float* weights, i64 pitch, i64 rows, Span some, float* su
   tile.panel_pitch = packs_ ? width : p_.value[2], tile.depth = some.size();
   tile.start_pitch = is_first ? 0 : width, tile.sums_pitch = width;
   for (i64 r = 0; r < rows; ++r) tile.rows[r] = weights + r * pitch;
-  for (i64 d = 0; d < width; d += kColumns) {
+  tile.panel_bytes = kColumns * sizeof(float);
+  for (i64 d = 0, vectors; d < width; d += vectors * kWidth) {
+    vectors = matmul::next_vectors(rows, (width - d) / kWidth);
     tile.panel = (packs_ ? packed_values_ : value_) + some.begin * tile.panel_pitch + d;
     tile.sums = sums + d, tile.start = is_first ? matmul::kZeros : tile.sums;
-    matmul::multiply(tile, rows, std::min(kColumns, width - d) / kWidth);
+    matmul::multiply(tile, rows, vectors);
   }
 }
 

@@ -24,7 +24,7 @@ void pack_panel(const PlanBmm& p, const float* right, i64 columns, i64 depth, fl
 void run_task(const PlanBmm& p, const float* left, const float* right, float* target, i64 rows, i64 columns) {
   float* panel = workspace((kChunk + kBlockRows) * kColumns + kRows * kChunk);
   float *sums = panel + kChunk * kColumns, *copies = sums + kBlockRows * kColumns;
-  Tile tile{.panel = panel, .panel_pitch = kColumns, .sums_pitch = kColumns};
+  Tile tile{.panel = panel, .sums_pitch = kColumns};
   for (i64 k = 0; k < p.depth; k += kChunk) {
     tile.depth = std::min(kChunk, p.depth - k);
     pack_panel(p, right + k * p.right[2], columns, tile.depth, panel);

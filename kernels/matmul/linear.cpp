@@ -1,14 +1,15 @@
-// Linear layers. A task is a block of rows times one panel of the weights.
+// Linear layers. A task is a band of rows times one panel of the weights, or a few rows times several.
 #include <vector>
 
 #include "elementwise/activation.hpp"
+#include "int8.hpp"
 #include "matmul.h"
-#include "tile.hpp"
+#include "simd/stealing.hpp"
 
 namespace matmul {
 namespace {
 
-constexpr i64 kBlockRows = 192, kChunk = 768, kFewChunk = 128, kFew = 48;
+constexpr i64 kBandRows = 192, kChunkBytes = 768 * kColumns * sizeof(float);
 
 struct Layer {
   const PlanLinear& p;
@@ -25,78 +26,154 @@ struct Layer {
 
 // Asks for the memory that `finish` will touch.
 void fetch_results(const Layer& layer, Span rows, i64 panel) {
-  const i64 column = panel * layer.panel_outputs, count = layer.outputs(panel);
-  for (i64 i = rows.begin; i < rows.end; ++i) {
-    const i64 row = layer.row(i);
-    for (i64 c = column; c < column + count; c += 16) {
-      __builtin_prefetch(layer.target + row * layer.p.target_pitch + c, 1);
-      if (layer.gate) __builtin_prefetch(layer.gate + row * layer.p.gate_pitch + c);
-      if (layer.residual) __builtin_prefetch(layer.residual + row * layer.p.residual_pitch + c);
+  const auto fetch = [&](const float* matrix, i64 pitch) {
+    if (!matrix) return;
+    matrix += panel * layer.panel_outputs;
+    for (i64 i = rows.begin; i < rows.end; ++i) {
+      UNROLL for (i64 c = 0; c < kColumns; c += kLine / sizeof(float))
+          __builtin_prefetch(matrix + layer.row(i) * pitch + c);
     }
-  }
+  };
+  fetch(layer.target, layer.p.target_pitch), fetch(layer.gate, layer.p.gate_pitch);
+  fetch(layer.residual, layer.p.residual_pitch);
 }
 
-KERNEL void finish(const Layer& layer, Span rows, i64 panel, float* sums) {
-  const PlanLinear& p = layer.p;
-  const i64 column = panel * layer.panel_outputs, count = layer.outputs(panel);
-  const bool clamps = p.activation.kind == PLAN_CLAMP, gated = p.weights.gated;
+KERNEL void finish(const Layer& original, Span rows, i64 panel, float* sums, i64 pitch) {
+  const Layer layer = original;  // The stores below cannot change these copies.
+  const PlanLinear p = layer.p;
+  const i64 column = panel * layer.panel_outputs, outputs = layer.outputs(panel);
+  const bool clamps = p.activation.kind == PLAN_CLAMP;
   const Floats low = splat(clamps ? float(p.activation.alpha) : -INFINITY);
   const Floats high = splat(clamps ? float(p.activation.beta) : INFINITY);
-  if (!clamps) activate(p.activation, sums, kColumns, rows.size(), round_up(count, kWidth));
-  for (i64 i = rows.begin; i < rows.end; ++i, sums += kColumns) {
-    const i64 row = layer.row(i);
-    float* to = layer.target + row * p.target_pitch + column;
-    const float* gate = layer.gate ? layer.gate + row * p.gate_pitch + column : nullptr;
-    const float* residual = layer.residual ? layer.residual + row * p.residual_pitch + column : nullptr;
-    for (i64 c = 0; c < count; c += kWidth) {
-      Floats v = clamp(get(sums + c), low, high);
-      if (gated) v *= get(sums + kColumns / 2 + c);
-      if (gate) v *= get(gate + c, count - c);
-      if (residual) v += get(residual + c, count - c);
-      put(to + c, v, count - c);
+  if (!clamps) activate(layer.p.activation, sums, pitch, rows.size(), round_up(outputs, kWidth));
+  const auto write = [&](i64 count, bool gated, bool has_gate) {
+    for (i64 i = rows.begin; i < rows.end; ++i, sums += pitch) {
+      const i64 row = layer.row(i);
+      UNROLL for (i64 c = 0; c < kColumns; c += kWidth) {
+        if (c >= count) break;
+        Floats v = clamp(get(sums + c), low, high);
+        if (gated) v *= get(sums + kColumns / 2 + c);
+        if (has_gate) v *= get(layer.gate + row * p.gate_pitch + column + c, count - c);
+        if (layer.residual) v += get(layer.residual + row * p.residual_pitch + column + c, count - c);
+        put(layer.target + row * p.target_pitch + column + c, v, count - c);
+      }
     }
-  }
+  };
+  outputs == kColumns && !layer.gate ? write(kColumns, false, false)
+                                     : write(outputs, p.weights.gated, layer.gate);
 }
 
-// The panel is taken in chunks that stay in the cache. While the tiles pass over one, they fetch the next.
-void run_task(const Layer& layer, Span block, i64 panel, i64 next_panel, float* sums) {
-  const PlanWeights& weights = layer.p.weights;
-  const i64 depth = weights.depth, tiles = ceil_div(block.size(), kRows);
-  const i64 vectors = weights.gated ? kVectors : ceil_div(layer.outputs(panel), kWidth);
-  const Pieces chunks(depth, tiles == 1 ? depth : block.size() <= kFew ? kFewChunk : kChunk, kRun);
-  const float* all = static_cast<const float*>(weights.panels);
-  for (i64 c = 0; c < chunks.count; ++c) {
-    const Span chunk = chunks[c];
-    const bool is_last = chunk.end == depth;
-    Tile tile;
-    tile.panel = all + (panel * depth + chunk.begin) * kColumns;
-    tile.panel_pitch = tile.sums_pitch = kColumns, tile.depth = chunk.size();
-    const float* next = is_last ? all + next_panel * depth * kColumns : tile.panel + chunk.size() * kColumns;
-    tile.ahead_step = tiles == 1 ? 0 : ceil_div(2 * VECTOR_BYTES, tiles);
-    const char* ahead = reinterpret_cast<const char*>(next);
-    for (i64 first = block.begin, count; first < block.end; first += count) {
-      count = next_rows(block.end - first);
-      for (i64 r = 0; r < count; ++r)
-        tile.rows[r] = layer.source + layer.row(first + r) * layer.p.source_pitch + chunk.begin;
-      tile.sums = chunks.count == 1 ? sums : sums + (first - block.begin) * kColumns;
-      tile.start = c ? tile.sums : weights.bias + panel * kColumns, tile.start_pitch = c ? kColumns : 0;
-      tile.ahead = ahead, ahead += kVectors / 2 * tile.ahead_step * tile.depth;
-      if (is_last) fetch_results(layer, {first, first + count}, panel);
-      multiply(tile, count, vectors);
-      if (is_last) finish(layer, {first, first + count}, panel, tile.sums);
+// The tasks of one thread.
+template <class Cell>
+class Worker {
+  // Depth counts the elements of a row: floats, or Blocks.
+  static constexpr bool kQuantizes = std::is_same_v<Cell, Block>;
+  using Element = std::conditional_t<kQuantizes, Block, float>;
+  static constexpr i64 kStepBytes = kQuantizes ? kPanelBlockBytes : kColumns * sizeof(Cell);
+
+ public:
+  explicit Worker(const Layer& layer) : layer_(layer) {}
+
+  void select(Span band) {
+    if (band.begin == band_.begin) return;
+    band_ = band;
+    for (i64 i = 0; i < band.size(); ++i) {
+      const float* row = layer_.source + layer_.row(band.begin + i) * layer_.p.source_pitch;
+      if constexpr (kQuantizes) {
+        Block* blocks = reinterpret_cast<Block*>(sums_ + kBandRows * kColumns) + i * depth_;
+        quantize(row, weights_.depth, blocks), rows_[i] = blocks;
+      } else {
+        rows_[i] = row;
+      }
     }
   }
-}
 
-// The number of blocks that lets the busiest thread end soonest. Reading a panel costs as much as a few rows.
-i64 count_blocks(const Layer& layer, int threads) {
-  const i64 fewest = ceil_div(layer.rows, kBlockRows);
+  // For a band of a few rows: `count` panels that lie `apart`, so that each stream goes on in the next task.
+  void stream(i64 first, i64 apart, i64 count) {
+    Tile tile{.panel = panel(first),
+              .depth = depth_,
+              .start = biases_,
+              .start_pitch = 0,
+              .sums = sums_,
+              .sums_pitch = count * kColumns,
+              .panel_bytes = apart * panel_bytes_};
+    std::copy_n(rows_, band_.size(), tile.rows);
+    for (i64 i = 0; i < count; ++i)
+      copy_run(biases_ + i * kColumns, weights_.bias + (first + i * apart) * kColumns, kColumns);
+    multiply<Cell>(tile, band_.size(), count * kVectors);
+    for (i64 i = 0; i < count; ++i)
+      finish(layer_, band_, first + i * apart, sums_ + i * kColumns, tile.sums_pitch);
+  }
+
+  // The panel is taken in chunks that stay in the cache. While the tiles pass over one, they fetch the next.
+  void sweep(i64 index) {
+    const Pieces chunks(depth_, kChunkBytes / kStepBytes, kQuantizes ? 1 : kRun);
+    Tile tile{.sums_pitch = kColumns, .ahead_step = ceil_div(kLine, ceil_div(band_.size(), kRows))};
+    for (i64 c = 0; c < chunks.count; ++c) {
+      const Span chunk = chunks[c];
+      const bool is_last = chunk.end == depth_;
+      tile.panel = panel(index) + chunk.begin * kStepBytes, tile.depth = chunk.size();
+      const char* ahead =
+          is_last ? panel(index + 1 < layer_.panels ? index + 1 : 0) : panel(index) + chunk.end * kStepBytes;
+      for (i64 first = 0, count; first < band_.size(); first += count) {
+        count = next_rows(band_.size() - first);
+        const Span rows{band_.begin + first, band_.begin + first + count};
+        for (i64 r = 0; r < count; ++r) tile.rows[r] = rows_[first + r] + chunk.begin;
+        tile.sums = chunks.count == 1 ? sums_ : sums_ + first * kColumns;
+        tile.start = c ? tile.sums : weights_.bias + index * kColumns, tile.start_pitch = c ? kColumns : 0;
+        tile.ahead = ahead, ahead += tile.ahead_step * tile.depth * kStepBytes / kLine;
+        if (is_last) fetch_results(layer_, rows, index);
+        multiply<Cell>(tile, count, kVectors);
+        if (is_last) finish(layer_, rows, index, tile.sums, kColumns);
+      }
+    }
+  }
+
+ private:
+  const char* panel(i64 index) const {
+    return static_cast<const char*>(weights_.panels) + index * panel_bytes_;
+  }
+
+  const Layer& layer_;
+  const PlanWeights& weights_ = layer_.p.weights;
+  const i64 depth_ = kQuantizes ? ceil_div(weights_.depth, Block::kValues) : weights_.depth;
+  const i64 panel_bytes_ = round_up(depth_, std::is_same_v<Cell, BFloat16> ? 2 : 1) * kStepBytes;
+  float* const sums_ = workspace(kBandRows * kColumns + kQuantizes * std::min(kBandRows, layer_.rows) *
+                                                            depth_ * sizeof(Block) / sizeof(float));
+  alignas(kLine) float biases_[most_panels(1) * kColumns];
+  Span band_{-1, -1};
+  const Element* rows_[kBandRows];
+};
+
+// The number of bands that lets the busiest thread end soonest. Reading a panel costs as much as a few rows,
+// and quantizing a row as much as a few panels.
+i64 count_bands(const Layer& layer, int threads) {
+  const i64 fewest = ceil_div(layer.rows, kBandRows);
+  const i64 row_cost = layer.p.weights.format == PLAN_WEIGHTS_INT8 ? 2 : 0;
   i64 best = fewest, least = INT64_MAX;
-  for (i64 blocks = fewest; blocks < fewest + threads && blocks <= layer.rows; ++blocks) {
-    const i64 cost = ceil_div(blocks * layer.panels, threads) * (ceil_div(layer.rows, blocks) + 4);
-    if (cost < least) least = cost, best = blocks;
+  for (i64 bands = fewest; bands < fewest + threads && bands <= layer.rows; ++bands) {
+    const i64 panels = ceil_div(bands * layer.panels, threads) + row_cost * ceil_div(bands, threads);
+    const i64 cost = panels * (ceil_div(layer.rows, bands) + 4);
+    if (cost < least) least = cost, best = bands;
   }
   return best;
+}
+
+template <class Cell>
+void run(const Layer& layer, int threads) {
+  const i64 bands = count_bands(layer, threads), tallest = ceil_div(layer.rows, bands);
+  // A band's first tasks are groups of panels, if its rows are few. The rest are single panels.
+  const i64 together = most_panels(tallest), groups = together > 1 ? layer.panels / together : 0;
+  const i64 each = layer.panels - groups * (together - 1);
+  const i64 cells = (layer.rows + 8) * layer.p.weights.depth * layer.panels * kColumns / 16;
+  parallel_stealing(threads, bands * each, cells, [&](auto take) {
+    Worker<Cell> worker(layer);
+    for (i64 task; take(task);) {
+      const i64 index = task % each;
+      worker.select(share(layer.rows, bands, task / each));
+      index < groups ? worker.stream(index, groups, together) : worker.sweep(index + layer.panels - each);
+    }
+  });
 }
 
 }  // namespace
@@ -117,12 +194,7 @@ int dnnl_ops_plan_linear(const void* problem, void* const* operands, int threads
     if (live.empty()) return PLAN_DONE;
     layer.live = live.data(), layer.rows = live.size();
   }
-  const i64 blocks = count_blocks(layer, threads), panels = layer.panels;
-  const i64 cells = (layer.rows + 8) * p.weights.depth * panels * kColumns / 16;
-  parallel(threads, blocks * panels, cells, [&](Span own) {
-    float* sums = workspace(kBlockRows * kColumns);
-    for (i64 task = own.begin; task < own.end; ++task)
-      run_task(layer, share(layer.rows, blocks, task / panels), task % panels, (task + 1) % panels, sums);
-  });
+  constexpr decltype(&run<float>) kFormats[] = {run<float>, run<BFloat16>, run<Half>, run<Block>};
+  kFormats[p.weights.format](layer, threads);
   return PLAN_DONE;
 }

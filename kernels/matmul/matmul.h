@@ -7,11 +7,14 @@
 extern "C" {
 #endif
 
+/* The first three compute in float32. The last quantizes each row as int8.hpp says. */
+enum { PLAN_WEIGHTS_FLOAT32, PLAN_WEIGHTS_BFLOAT16, PLAN_WEIGHTS_FLOAT16, PLAN_WEIGHTS_INT8 };
+
 /* A linear layer's constants, as dnnl_ops/native/matmul.py packs them. */
 typedef struct {
   int64_t outputs, depth;
-  int64_t
-      gated; /* Then there are two weights, and the activation of the first product multiplies the second. */
+  int64_t gated; /* There are two weights, and the first product's activation multiplies the second. */
+  int64_t format;
   const void* panels;
   const float* bias;
 } PlanWeights;
@@ -29,6 +32,10 @@ typedef struct {
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_linear;
 /* The outputs in a panel of packed weights. */
 DNNL_OPS_EXPORT int dnnl_ops_plan_linear_panel(void);
+
+/* Turns dense rows of float32 into int8.hpp's Blocks. The problem is the number of rows and their depth.
+   Operands: source, target. */
+DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_quantize;
 
 /* [batch, batch, rows, depth] times [batch, batch, depth, columns], with any strides. The target's last is 1.
    Operands: left, right, target. */

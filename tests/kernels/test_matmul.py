@@ -48,6 +48,86 @@ def test_linear_is_within_the_bound_and_rows_are_independent(rows, depth, output
     assert torch.equal(linear(x[-1:], matmul.pack(weight, bias)), result[-1:])
 
 
+@each_shape
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_narrow_weights_compute_as_float32_does(rows, depth, outputs, dtype):
+    x, weight, bias = torch.randn(rows, depth), torch.randn(depth, outputs).T, torch.randn(outputs)
+    x[0, -1], weight[0, -1] = math.inf, math.nan
+    expected = linear(x, matmul.pack(weight.to(dtype), bias))
+    assert_close(linear(x, matmul.pack(weight, bias, dtype=dtype)), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def check_int8(x, weight, bias):
+    """Against exact integer sums. An error of one in any of them is beyond the bound."""
+    result = linear(x, matmul.pack(weight, bias, dtype=torch.int8))
+    (x, x_scales), (weight, scales) = matmul.quantize(x), matmul.quantize(weight)
+    terms = torch.einsum("rbk,obk->rob", x.long(), weight.long()) * (x_scales.double().mT * scales[..., 0])
+    assert_sums(result, terms.sum(-1) + bias, terms.abs().sum(-1) + bias.abs(), terms.shape[-1])
+    return result
+
+
+@each_shape
+def test_int8_sums_are_exact_and_rows_are_independent(rows, depth, outputs):
+    x, weight, bias = torch.randn(rows, depth), torch.randn(depth, outputs).T, torch.randn(outputs)
+    result = check_int8(x, weight, bias)
+    assert torch.equal(linear(x[-1:], matmul.pack(weight, bias, dtype=torch.int8)), result[-1:])
+
+
+def extreme_rows():
+    """Each number of equal values in a block, at several spacings and with several signs, and random ones."""
+    places = torch.arange(64)
+    runs = torch.cat(
+        [
+            (places % step < some) & (places <= places[:, None])
+            for step, some in [(1, 1), (2, 1), (4, 2), (4, 1)]
+        ]
+    )
+    rows = torch.cat([runs, runs * (-1) ** places, torch.randn(100, 64), torch.rand(100, 64) * 0.02 + 1])
+    return torch.cat([rows, -rows[::3]])
+
+
+def test_int8_does_not_saturate():
+    rows = extreme_rows()
+    values = matmul.quantize(rows)[0].long().view(-1, 16, 2, 2)
+    assert values.abs().sum(3).max() <= 128
+    assert values.square().sum((1, 3)).max() <= 181**2
+    check_int8(rows, rows, torch.zeros(len(rows)))
+
+
+def test_int8_takes_several_chunks_of_a_deep_panel():
+    check_int8(torch.randn(9, 6000), torch.randn(20, 6000), torch.randn(20))
+
+
+@pytest.mark.parametrize("size", [1e-30, 1, 1e37])
+def test_quantized_values_are_close_at_any_size(size):
+    rows = extreme_rows() * size
+    values, scales = matmul.quantize(rows)
+    assert ((values.double() * scales - rows[:, None]).abs() <= scales * 0.5001).all()
+    assert (scales.flatten() <= rows.double().norm(dim=1) * 2**0.5 / 126.9).all()
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_int8_gives_nan_for_what_is_not_finite_and_zero_for_zeros(value):
+    x, weight = torch.randn(102, 100), torch.randn(20, 100)
+    x.fill_diagonal_(value)[100:], weight[3, 70] = 0, value
+    result = linear(x, matmul.pack(weight, dtype=torch.int8))
+    expected = torch.zeros(102, 20)
+    expected[:100] = expected[:, 3] = math.nan
+    assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", matmul.FORMATS, ids=str)
+@pytest.mark.parametrize("rows", [1, 3, 20])
+def test_a_gated_layer_is_the_product_of_two(dtype, rows):
+    x, (weight, up), (bias, up_bias) = torch.randn(rows, 131), torch.randn(2, 150, 131), torch.randn(2, 150)
+    first, second = (linear(x, matmul.pack(*layer, dtype=dtype)) for layer in ((weight, bias), (up, up_bias)))
+    assert torch.equal(linear(x, matmul.pack(weight, bias, up, up_bias, dtype), RELU), first.relu() * second)
+
+
+def test_a_large_weight_is_packed_in_pieces():
+    check_linear(torch.randn(2, 4000), torch.randn(530, 4000), torch.randn(530))
+
+
 @pytest.mark.parametrize("rows", [1, 8])
 def test_long_sums_of_one_sign_are_within_the_bound(rows):
     check_linear(torch.full((rows, 20_000), 0.1), torch.full((17, 20_000), 0.3), torch.zeros(17))
@@ -74,8 +154,9 @@ def test_epilogue(rows, depth, outputs, activation, function, gated):
 
 
 @pytest.mark.parametrize(("rows", "share"), [(1, 0), (9, 0), (9, 0.2), (30, 0.5), (500, 0.9)])
-def test_dead_rows_are_left_alone(rows, share):
-    x, weights = torch.randn(rows, 200), matmul.pack(torch.randn(50, 200))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=str)
+def test_dead_rows_are_left_alone(rows, share, dtype):
+    x, weights = torch.randn(rows, 200), matmul.pack(torch.randn(50, 200), dtype=dtype)
     residual, live = torch.randn(rows, 50), torch.rand(rows) < share
     expected = linear(x, weights, residual=residual).where(live[:, None], 7)
     x[~live] = math.nan

@@ -53,7 +53,7 @@ def _bytes(tensor):
 
 
 def assert_within(result, exact, bound):
-    """Where the exact value is not finite, the result is the same. Elsewhere it is no further than the bound."""
+    """The result is no further than the bound from a finite exact value, and equal to any other."""
     finite = exact.float().isfinite()
     torch.testing.assert_close(result[~finite], exact[~finite].to(result.dtype), equal_nan=True)
     excess = ((result - exact).abs() - bound)[finite]
