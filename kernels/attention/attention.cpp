@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "head.hpp"
+#include "simd/stealing.hpp"
 
 namespace attention {
 namespace {
@@ -19,7 +20,7 @@ struct Block {
   void* const* operands;
   Head& head;
   float* sums;
-  const bool is_conditional = has_conditions(p.mask, operands);
+  const bool is_conditional = has_conditions(p.mask, operands), is_uniform = only_keys_matter(p.mask);
   const i64 width = round_up(p.value_width, kWidth);
 
   i64 rows = 0;
@@ -28,7 +29,7 @@ struct Block {
   // For each row, the top score so far, and the sum of the weights relative to it.
   float tops[kBlockRows];
   Floats totals[kBlockRows];
-  Word allowed[kRows][kBlockWords];
+  Word allowed[kRows][kBlockWords] = {};
   alignas(64) float scores[kRows * kPitch];
 
   Block(const PlanAttention& p, void* const* operands, Head& head, float* sums)
@@ -56,9 +57,13 @@ struct Block {
   // Fills `allowed` for a tile, and gives the part of `keys` that any of its rows may see.
   Span find_visible(Span tile, Span keys) {
     const i64 origin = head.keys().begin;
-    for (i64 r = 0; r < tile.size(); ++r)
-      find_allowed(p.mask, operands, queries[tile.begin + r], {origin + keys.begin, origin + keys.end},
-                   allowed[r]);
+    for (i64 r = 0; r < tile.size(); ++r) {
+      if (r && is_uniform)
+        std::copy_n(allowed[0], kBlockWords, allowed[r]);
+      else
+        find_allowed(p.mask, operands, queries[tile.begin + r], {origin + keys.begin, origin + keys.end},
+                     allowed[r]);
+    }
     Span visible{keys.begin, keys.begin};
     for (i64 w = 0, key = keys.begin; key < keys.end; ++w, key += kWordKeys) {
       Word any = 0;
@@ -175,17 +180,16 @@ int dnnl_ops_plan_attention(const void* problem, void* const* operands, int thre
   const auto* live = static_cast<const uint8_t*>(operands[PLAN_LIVE_QUERIES]);
   const i64 group = p.heads / p.key_heads, rows = p.queries * group, heads = p.batch * p.key_heads;
   const bool packs = rows > kRows || operands[PLAN_LIVE_KEYS] || p.width % kWidth || p.value_width % kWidth;
-  // Whoever is free takes the next task, since masks make them unequal. It is a whole head if there are many.
+  // Masks make the tasks unequal. Each is a whole head if there are many.
   const Pieces blocks(rows, kBlockRows, kRows);
   const i64 parts = std::min(blocks.count, threads == 1 ? 1 : ceil_div(8 * threads, heads));
   const i64 cells = heads * (rows + 8) * p.keys * (p.width + p.value_width) / 8;
-  std::atomic<i64> next = 0;
-  parallel(threads, heads * parts, cells, [&](Span) {
+  parallel_stealing(threads, heads * parts, cells, [&](auto take) {
     const i64 head_size = Head::size(p, packs);
     float* memory = workspace(head_size + kBlockRows * round_up(p.value_width, kWidth));
     Head head(p, operands, packs, memory);
     Block block(p, operands, head, memory + head_size);
-    for (i64 task; (task = next++) < heads * parts;) {
+    for (i64 task; take(task);) {
       const i64 batch = task / parts / p.key_heads, key_head = task / parts % p.key_heads;
       for (i64 b = task % parts; b < blocks.count; b += parts) {
         block.rows = 0;

@@ -20,24 +20,8 @@ Floats totals(const Floats (&sums)[Count]) {
   return halves[0];
 }
 
-// The lanes past the last key repeat it.
-KERNEL void dot_products(const float* const* queries, i64 rows, const float* keys, i64 key_pitch, i64 count,
-                         i64 width, float* scores, i64 pitch) {
-  for (i64 first = 0; first < count; first += kWidth) {
-    const i64 last = std::min(kWidth, count - first) - 1;
-    for (i64 r = 0; r < rows; ++r) {
-      Floats sums[kWidth] = {};
-      for (i64 d = 0; d < width; d += kWidth) {
-        const Floats query = get(queries[r] + d);
-        const float* key = keys + first * key_pitch + d;
-        UNROLL for (int i = 0; i < kWidth; ++i) {
-          sums[i] += query * get(key);
-          key += i < last ? key_pitch : 0;
-        }
-      }
-      store(scores + r * pitch + first, totals(sums));
-    }
-  }
+void fetch(const float* run, i64 count) {
+  for (i64 i = 0; i < count; i += matmul::kLine / sizeof(float)) __builtin_prefetch(run + i, 0, 2);
 }
 
 }  // namespace
@@ -101,10 +85,33 @@ float Head::largest_key() {
   return largest_key_ = std::isfinite(largest_magnitude(values)) ? largest_magnitude(keys) : NAN;
 }
 
+// Reading the keys takes the time, and memory delivers several streams faster than one. So each lane has a
+// stretch of keys to itself, and fetches their values too.
+KERNEL void Head::score_in_place(const float* const* queries, i64 rows, Span some, float* scores,
+                                 i64 pitch) const {
+  const i64 stretch = ceil_div(some.size(), kWidth), width = p_.width;
+  for (i64 first = 0; first < stretch; ++first) {
+    i64 places[kWidth];
+    const float* keys[kWidth];
+    UNROLL for (int i = 0; i < kWidth; ++i) {
+      places[i] = std::min(first + i * stretch, some.size() - 1);
+      keys[i] = key_ + (some.begin + places[i]) * p_.key[2];
+      fetch(value_ + (some.begin + places[i]) * p_.value[2], p_.value_width);
+      if (first + 1 < stretch) fetch(keys[i] + p_.key[2], width);
+    }
+    for (i64 r = 0; r < rows; ++r) {
+      Floats sums[kWidth] = {};
+      for (i64 d = 0; d < width; d += kWidth) {
+        UNROLL for (int i = 0; i < kWidth; ++i) sums[i] += get(queries[r] + d) * get(keys[i] + d);
+      }
+      const Floats products = totals(sums);
+      UNROLL for (int i = 0; i < kWidth; ++i) scores[r * pitch + places[i]] = products[i];
+    }
+  }
+}
+
 void Head::score(const float* const* queries, i64 rows, Span some, float* scores, i64 pitch) const {
-  if (!packs_)
-    return dot_products(queries, rows, key_ + some.begin * p_.key[2], p_.key[2], some.size(), p_.width,
-                        scores, pitch);
+  if (!packs_) return score_in_place(queries, rows, some, scores, pitch);
   matmul::Tile tile;
   tile.panel_pitch = kColumns, tile.depth = p_.width;
   tile.start = matmul::kZeros, tile.start_pitch = 0, tile.sums_pitch = pitch;

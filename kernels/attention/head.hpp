@@ -29,6 +29,7 @@ class Head {
 
  private:
   void pack();
+  void score_in_place(const float* const* queries, i64 rows, Span some, float* scores, i64 pitch) const;
   bool is_live(i64 key) const { return !has_holes_ || live_[key / kWordKeys] >> key % kWordKeys & 1; }
 
   const PlanAttention& p_;

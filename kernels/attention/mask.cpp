@@ -44,6 +44,14 @@ bool has_conditions(const PlanMask& mask, void* const* operands) {
          std::any_of(operands + PLAN_CONDITIONS, operands + PLAN_LIVE_QUERIES, std::identity());
 }
 
+bool only_keys_matter(const PlanMask& mask) {
+  const auto varies = [](const i64* strides) { return strides[1] || strides[2]; };
+  for (int i = 0; i < 2; ++i)
+    if (varies(mask.conditions[i]) || varies(mask.comparisons[i].left) || varies(mask.comparisons[i].right))
+      return false;
+  return !mask.causal;
+}
+
 KERNEL void find_allowed(const PlanMask& mask, void* const* operands, Query query, Span keys, Word* words) {
   const i64 size = ceil_div(keys.size(), kWordKeys);
   const i64 end = mask.causal ? std::min(keys.end, query.position + 1) : keys.end;

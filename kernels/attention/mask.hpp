@@ -19,6 +19,9 @@ struct Query {
 // Whether anything but the addends can mask a pair.
 bool has_conditions(const PlanMask& mask, void* const* operands);
 
+// Whether all heads and queries of a sample see the same keys, as with padding.
+bool only_keys_matter(const PlanMask& mask);
+
 // Sets a bit for each of `keys` that is not masked, and clears the rest of the last word.
 void find_allowed(const PlanMask& mask, void* const* operands, Query query, Span keys, Word* words);
 
