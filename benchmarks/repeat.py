@@ -12,6 +12,7 @@ import tables
 import typer
 
 from dnnl_ops.bench.results import BEST_PEER, STOCK, Result, Row, roles, summarise
+from dnnl_ops.measure.text import figure
 from dnnl_ops.measure.timing import Timing
 
 IMAGE_CHANNELS = 32
@@ -24,7 +25,9 @@ Case = tuple[Row, ...]  # its row in each run
 def rows_of(results: dict[str, Any]) -> list[Row]:
     def result(found: dict[str, Any]) -> Result:
         timing = Timing(found["samples"]) if found["samples"] else None
-        return Result(found["role"], timing, accuracy=found.get("accuracy"))
+        return Result(
+            found["role"], timing, lossy=found.get("lossy", False), figures=found.get("figures", {})
+        )
 
     return [
         Row(c["name"], c["layout"], c["direction"], {k: result(v) for k, v in c["results"].items()}, c)
@@ -109,6 +112,19 @@ def show_leads(cases: list[Case]) -> None:
         for key, group in groups.items()
     ]
     tables.markdown("Speed-up over the best peer", ["Case", *ours], lines)
+    lines = [
+        [
+            case[0].name,
+            name,
+            what,
+            tables.ranged([row.results[name].figures.get(what) for row in case], figure),
+        ]
+        for case in cases
+        for name in ours
+        for what in case[0].results[name].figures
+    ]
+    if lines:
+        tables.markdown("Other figures", ["Case", "Contestant", "What", "Measured"], lines, 3)
 
 
 def show(runs: list[dict[str, Any]], each: bool = False) -> None:

@@ -1,6 +1,7 @@
 """The environment variables that set our defaults. They are read once, and need no torch."""
 
 import os
+from pathlib import Path
 
 FAMILIES = ("pooling", "padding", "filters", "resampling")
 ENGINES = ("auto", "onednn", "simd")
@@ -15,6 +16,11 @@ def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
 
 def _variable(name: str, choices: tuple[str, ...], default: str) -> str:
     return one_of(name, os.environ.get(name) or default, choices)
+
+
+def cache_directory() -> Path:
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "dnnl-ops")
+    return Path(os.path.expanduser(os.environ.get("DNNL_OPS_CACHE_DIR") or default)).absolute()
 
 
 def _isa_ceiling() -> str:

@@ -28,7 +28,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp filters/*.cpp padding/*.cpp pooling/*.
 # The other folders hold the steps of plans, which need fused multiply-add. The baseline library has none.
 file(GLOB steps CONFIGURE_DEPENDS */*.cpp)
 list(REMOVE_ITEM steps ${sources})
-set_source_files_properties(${steps} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(${steps} machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 # Parsing the headers takes longer than compiling most files, so the files of these folders are compiled as one.
 option(CMAKE_UNITY_BUILD "Turn off to compile only the files that you change" ON)
 foreach(folder padding pooling resampling)

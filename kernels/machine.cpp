@@ -39,4 +39,18 @@ void dnnl_ops_floor(const void* source, i64 source_bytes, void* target, i64 targ
   });
 }
 
+i64 dnnl_ops_multiply_add(i64 rounds, int threads) {
+  constexpr int kSums = 12;  // enough to hide the latency of two units
+  parallel(threads, threads, kParallelCells, [=](Span) {
+    Vec<float> sums[kSums];
+    unrolled<kSums>([&](int i) { sums[i] = Vec<float>{} + float(i + 3); });
+    for (i64 round = 0; round < rounds; ++round)
+      unrolled<kSums>([&](int i) { sums[i] = sums[i] * 0.5f + 1; });
+    unrolled<kSums - 1>([&](int i) { sums[0] += sums[i + 1]; });
+    const Vec<float> total = sums[0];
+    asm volatile("" : : "m"(total));
+  });
+  return 2 * kSums * kLanes<float> * rounds * threads;
+}
+
 int dnnl_ops_best_isa(void) { return best_isa(); }

@@ -11,6 +11,9 @@ extern "C" {
 DNNL_OPS_EXPORT void dnnl_ops_floor(const void* source, int64_t source_bytes, void* target,
                                     int64_t target_bytes, int threads);
 
+/* Multiplies and adds in registers alone, `rounds` times on each thread. Returns the count of operations. */
+DNNL_OPS_EXPORT int64_t dnnl_ops_multiply_add(int64_t rounds, int threads);
+
 /* The best build that this CPU can run: 0 for baseline, 1 for AVX2, 2 for AVX-512. */
 DNNL_OPS_EXPORT int dnnl_ops_best_isa(void);
 

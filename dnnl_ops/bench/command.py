@@ -41,6 +41,9 @@ def bench(
     workloads: Annotated[Path | None, Option(metavar="FILE", help="A JSON list of your own cases.")] = None,
     peers: Annotated[bool, Option("--peers", help="Add the peers. For models: add torch.compile.")] = False,
     models: Annotated[bool, Option("--models", help="Time whole models instead of single calls.")] = False,
+    transformers: Annotated[bool, Option("--transformers", help="Time pretrained transformers.")] = False,
+    memory: Annotated[bool, Option("--memory", help="For --transformers: measure memory instead.")] = False,
+    lossy: Annotated[bool, Option("--lossy", help="For whole models: add bfloat16 and int8.")] = False,
     batches: Annotated[
         list[int] | None,
         Option("--batch", min=1, metavar="N", help="A batch size for --models, instead of 1. Repeatable."),
@@ -66,6 +69,9 @@ def bench(
         peers=peers,
         models=models,
         batches=list(dict.fromkeys(batches or [])),
+        transformers=transformers,
+        memory=memory,
+        lossy=lossy,
         contestants=contestants or [],
     )
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import dnnl_ops
-from dnnl_ops.bench.results import Accuracy, Result, Role
+from dnnl_ops.bench.results import Figures, Result, Role
 from dnnl_ops.measure.answers import Mismatch
 from dnnl_ops.measure.text import first_line
 from dnnl_ops.measure.timing import Contestant, Effort, race
@@ -27,14 +27,14 @@ class Entry(NamedTuple):
 
 Lineup = Mapping[str, Entry]
 # Raises Mismatch for a wrong result. For one of lower precision, it says how accurate that is.
-Check = Callable[[Entry, Any], Accuracy | None]
+Check = Callable[[Entry, Any], Figures | None]
 
 
 def hold(lineup: Lineup, case: tuple[Any, ...], check: Check, effort: Effort) -> dict[str, Result]:
     """Race the contestants whose result passes the check. A failure of ours is marked `wrong`."""
     results, ready = {}, {}
     for name, entry in lineup.items():
-        result = results[name] = Result(entry.role)
+        result = results[name] = Result(entry.role, lossy=entry.is_lossy)
         try:
             start = perf_counter()
             contestant = entry.prepare(*case)
@@ -45,7 +45,7 @@ def hold(lineup: Lineup, case: tuple[Any, ...], check: Check, effort: Effort) ->
                 result.engine = "+".join(dict.fromkeys(row.engine for row in report.rows)) or "stock"
                 reasons = (row.reason for row in report.rows if row.engine == "stock" and row.reason)
                 result.note = "; ".join(dict.fromkeys(reasons)) or None
-            result.accuracy = check(entry, answer)
+            result.figures = check(entry, answer) or {}
             ready[name] = contestant
         except CannotRun as reason:
             result.note = str(reason)

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from dnnl_ops.bench.case import TRAINING
 from dnnl_ops.bench.results import BEST_PEER, STOCK, Result, Row, allowed_seconds, groups, roles, summaries
-from dnnl_ops.measure.text import NAME_LENGTH, duration, plain, times
+from dnnl_ops.measure.text import NAME_LENGTH, duration, figure, plain, times
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ def show_models(rows: list[Row]) -> None:
             times(row.speedup(name, BEST_PEER)) if result.role == "ours" else "",
             duration(result.first_call) if result.first_call else "",
             result.engine or "",
-            ", ".join(f"{what} {value:.4f}" for what, value in (result.accuracy or {}).items()),
+            ", ".join(f"{figure(value)} {what}" for what, value in result.figures.items()),
         ]
         for row in rows
         for name, result in row.results.items()
@@ -97,7 +97,7 @@ def show_models(rows: list[Row]) -> None:
         "over best peer",
         "first call",
         "engine",
-        "accuracy",
+        "figures",
     ]
     table("Whole models: median time, spread, and speed-up over stock", headers, lines, {0, 1, 6, 7})
     show_notes(rows)
@@ -133,7 +133,8 @@ def show_summaries(rows: list[Row]) -> None:
         for summary in summaries(group)
     ]
     headers = ["layout", "direction", "family", "speed-up of", "cases", "geometric mean", "worst"]
-    table("Summary", [*headers, "worst case"], lines, {0, 1, 2, 3, 7})
+    if lines:
+        table("Summary", [*headers, "worst case"], lines, {0, 1, 2, 3, 7})
 
 
 def show_slow(rows: list[Row]) -> None:

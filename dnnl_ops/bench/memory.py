@@ -43,6 +43,10 @@ def require(name: str, needed: int) -> None:
         )
 
 
+def resident() -> int:
+    return _own("VmRSS:")
+
+
 def reset_peak() -> None:
     """Start a new reading of `peak`."""
     Path("/proc/self/clear_refs").write_text("5")

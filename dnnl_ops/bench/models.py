@@ -17,7 +17,7 @@ from dnnl_ops.bench.compiled import compile_alone, warmed
 from dnnl_ops.bench.contest import CannotRun, Entry, Lineup, hold
 from dnnl_ops.bench.networks import NETWORKS, Network
 from dnnl_ops.bench.peers import ipex, runtimes
-from dnnl_ops.bench.results import STOCK, Accuracy, Row
+from dnnl_ops.bench.results import STOCK, Figures, Row
 from dnnl_ops.measure import answers
 from dnnl_ops.measure.text import first_line
 from dnnl_ops.measure.timing import Contestant, Effort
@@ -122,7 +122,7 @@ def lineup(engines: list[str], device: str) -> Lineup:
     return entries | {name: Entry("peer", partial(_ipex, name=name)) for name in ipex.contestants()}
 
 
-def judge(entry: Entry, actual: Any, expected: Any) -> Accuracy | None:
+def judge(entry: Entry, actual: Any, expected: Any) -> Figures | None:
     """The check of a whole model's answer."""
     if not entry.is_lossy:
         answers.check(actual, expected, answers.MODEL_TOLERANCE)

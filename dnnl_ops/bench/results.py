@@ -12,7 +12,7 @@ STOCK = "stock"
 BEST_PEER = "best peer"
 
 Role = Literal["stock", "ours", "peer", "floor"]
-Accuracy = dict[str, float]  # such as the cosine to stock's answer
+Figures = dict[str, float]  # what is measured besides the time, such as the cosine to stock's answer
 
 
 @dataclass
@@ -25,7 +25,8 @@ class Result:
     note: str | None = None
     wrong: bool = False
     first_call: float | None = None  # with its set-up, such as a capture or a compilation
-    accuracy: Accuracy | None = None  # only where it computes in less than float32
+    lossy: bool = False  # whether it computes in less than float32
+    figures: Figures = field(default_factory=dict)
 
 
 @dataclass
@@ -53,14 +54,14 @@ class Row:
 
     def speedup(self, contestant: str, over: str = STOCK) -> float | None:
         """`BEST_PEER` is the fastest of stock and the peers. Lossy peers count only against a lossy one."""
-        lossy = contestant in self.results and self.results[contestant].accuracy is not None
+        lossy = contestant in self.results and self.results[contestant].lossy
         seconds, baseline = self.seconds(contestant), self.seconds(over, lossy)
         return baseline / seconds if seconds and baseline else None
 
     def seconds(self, contestant: str, lossy: bool = False) -> float | None:
         if contestant == BEST_PEER:
             rivals = [
-                r for r in self.results.values() if r.role in ("stock", "peer") and (lossy or not r.accuracy)
+                r for r in self.results.values() if r.role in ("stock", "peer") and (lossy or not r.lossy)
             ]
             return min((result.timing.seconds for result in rivals if result.timing), default=None)
         result = self.results.get(contestant)

@@ -26,9 +26,10 @@ from dnnl_ops.bench.case import FORWARD, LAYOUTS, TRAINING, cases_of
 from dnnl_ops.bench.contest import Lineup
 from dnnl_ops.bench.results import Row
 from dnnl_ops.bench.settings import Settings
+from dnnl_ops.bench.transformers import contestants, jobs, memory_use
 from dnnl_ops.system import describe
 
-Model = TypeVar("Model", bound=networks.Network)
+Model = TypeVar("Model", networks.Network, jobs.Job)
 
 
 class Suite(NamedTuple):
@@ -46,7 +47,7 @@ def run(settings: Settings, json_file: Path | None, plot_file: Path | None) -> N
     _require_outputs(settings, json_file, plot_file)
     if settings.threads:
         torch.set_num_threads(settings.threads)
-    suite = (_models if settings.models else _calls)(settings)
+    suite = (_transformers if settings.transformers else _models if settings.models else _calls)(settings)
     lineup = settings.chosen(suite.lineup)
     if settings.device == "dpcpp":
         try:
@@ -122,7 +123,7 @@ def _calls(settings: Settings) -> Suite:
 
 
 def _runnable(settings: Settings, listed: list[Model]) -> list[Model]:
-    chosen = settings.filtered(listed, lambda model: (model.name, model.title))
+    chosen = settings.filtered(listed, lambda model: (model.name, getattr(model, "family", model.title)))
     if advice := "; ".join(sorted({model.missing for model in chosen if model.missing})):
         chosen = [model for model in chosen if not model.missing]
         if not chosen:
@@ -136,3 +137,9 @@ def _models(settings: Settings) -> Suite:
     cases = [replace(network, batch=batch) for batch in settings.batches or [1] for network in chosen]
     lineup = models.lineup(settings.engines, settings.device)
     return Suite(cases, lineup, models.measure, display.show_models, models.PACKAGES)
+
+
+def _transformers(settings: Settings) -> Suite:
+    cases = _runnable(settings, jobs.JOBS + [jobs.LONG] * settings.memory)
+    measure = memory_use.measure if settings.memory else contestants.measure
+    return Suite(cases, contestants.LINEUP, measure, display.show_models, contestants.PACKAGES)

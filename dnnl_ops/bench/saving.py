@@ -52,7 +52,8 @@ def _describe_result(row: Row, name: str) -> dict[str, Any]:
         "engine": result.engine,
         "note": result.note,
         "first_call": result.first_call,
-        "accuracy": result.accuracy,
+        "lossy": result.lossy,
+        "figures": result.figures,
         "samples": timing.samples if timing else [],
     }
 

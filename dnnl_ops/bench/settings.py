@@ -28,6 +28,7 @@ class Settings:
     models: bool = False
     batches: list[int] = field(default_factory=list)
     transformers: bool = False
+    memory: bool = False
     lossy: bool = False
     contestants: list[str] = field(default_factory=list)
 
@@ -35,6 +36,8 @@ class Settings:
         """Name an option that the chosen mode would ignore."""
         if self.batches and not self.models:
             raise BenchError("--batch needs --models")
+        if self.memory and not self.transformers:
+            raise BenchError("--memory needs --transformers")
         given = {
             "--layout": self.layout != "both",
             "--dtype": self.dtype != "float32",
@@ -47,6 +50,7 @@ class Settings:
                 "--device": self.device != "cpu",
                 "--engine": bool(self.engines),
                 "--models": self.models,
+                "--peers": self.peers,
             }
         elif not self.models:
             if self.lossy:

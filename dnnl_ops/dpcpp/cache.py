@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from dnnl_ops.dpcpp.compiler import GET_A_COMPILER, compile_runtime, find_compiler, library_name
+from dnnl_ops.environment import cache_directory
 from dnnl_ops.versions import require_torch
 
 _LOG = logging.getLogger("dnnl_ops")
@@ -30,13 +31,13 @@ def runtime_library() -> Path:
             "dnnl_ops.patch() needs no compiler."
         )
     try:
-        return _build_in(_cache_directory(), compiler)
+        return _build_in(cache_directory(), compiler)
     except OSError as error:
         spare = _spare_directory()
         _LOG.warning(
             "Cannot keep the dpcpp runtime in %s (%s), so it goes to %s. "
             "Set DNNL_OPS_CACHE_DIR to a writable directory.",
-            _cache_directory(),
+            cache_directory(),
             error.strerror,
             spare,
         )
@@ -62,11 +63,6 @@ def describe() -> str:
     return f"cannot be built: {GET_A_COMPILER}"
 
 
-def _cache_directory() -> Path:
-    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "dnnl-ops")
-    return Path(os.path.expanduser(os.environ.get("DNNL_OPS_CACHE_DIR") or default)).absolute()
-
-
 def _spare_directory() -> Path:
     return Path(tempfile.gettempdir(), f"dnnl-ops-{os.getuid()}")
 
@@ -88,9 +84,9 @@ def _is_whole(library: Path) -> bool:
 
 def _find_built() -> Path | None:
     name = library_name()
-    if _is_whole(library := _cache_directory() / name):
+    if _is_whole(library := cache_directory() / name):
         return library
-    if not _can_write(_cache_directory()):
+    if not _can_write(cache_directory()):
         library = _spare_directory() / name
         if _is_whole(library) and _is_private(library.parent):
             return library

@@ -42,5 +42,9 @@ def times(ratio: float | None) -> str:
     return "-" if ratio is None else f"{_digits(ratio)}x"
 
 
+def figure(value: float) -> str:
+    return f"{value:.4f}" if 0.98 < value < 1 else _digits(value)  # Cosines differ in their last places.
+
+
 def _digits(value: float) -> str:
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"

@@ -111,4 +111,4 @@ def race(
 
 def fastest(candidates: list[Contestant]) -> Contestant:
     """Of several set-ups of one contestant, the one to enter."""
-    return min(candidates, key=lambda candidate: min(candidate.sample() for _ in range(3)))
+    return min(candidates, key=lambda candidate: min(candidate.sample() for _ in range(2)))

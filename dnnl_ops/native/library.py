@@ -68,3 +68,10 @@ def floor(input: torch.Tensor, output: torch.Tensor) -> None:
     pointer, count = ctypes.c_void_p, ctypes.c_int64
     source, target = pointer(input.data_ptr()), pointer(output.data_ptr())
     library().dnnl_ops_floor(source, count(input.nbytes), target, count(output.nbytes), threads())
+
+
+def multiply_add(rounds: int) -> int:
+    """For the benchmark: keep each thread's arithmetic units full. Returns the count of operations."""
+    function = library().dnnl_ops_multiply_add
+    function.restype = ctypes.c_int64
+    return function(ctypes.c_int64(rounds), threads())
