@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import torch
 from rich.console import Console
@@ -10,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from dnnl_ops.comparison import ways
 from dnnl_ops.comparison.isolation import Original
-from dnnl_ops.comparison.result import MARGIN, STOCK, Comparison, Row
+from dnnl_ops.comparison.result import LOSSY, MARGIN, STOCK, Comparison, Row
 from dnnl_ops.comparison.survey import Survey
 from dnnl_ops.comparison.trial import Trial
 from dnnl_ops.measure import answers
@@ -18,16 +19,18 @@ from dnnl_ops.measure.text import first_line
 from dnnl_ops.measure.timing import Contestant, Effort, race
 
 EFFORT = Effort(rounds=31, seconds=2.5, fewest=5)
+LOSSY_TOLERANCE = 0.25  # of the largest magnitude
 
 Show = Callable[[str, float], None]
 
 
-def hold(original: Original, *, compiles: bool, trains: bool, quiet: bool) -> Comparison:
+def hold(original: Original, *, compiles: bool, lossy: bool, trains: bool, quiet: bool) -> Comparison:
     def new_trial() -> Trial:
         return Trial(original.copy(), trains=trains, shared_modules=lambda: original.shared_modules)
 
     ways.require_cpu(original)
-    rows = {way: Row(way) for way in (STOCK, *ways.WAYS) if compiles or way != "compile"}
+    asked = {"compile": compiles} | dict.fromkeys(LOSSY, lossy)
+    rows = {way: Row(way) for way in (STOCK, *ways.WAYS) if asked.get(way, True)}
     with _progress(quiet) as show:
         show(f"Running {STOCK}", 0)
         trials = {STOCK: new_trial()}
@@ -48,17 +51,22 @@ def hold(original: Original, *, compiles: bool, trains: bool, quiet: bool) -> Co
             with _failing_as(row):
                 trial = ways.WAYS[way](new_trial(), original, survey)
                 actual, row.first_call = _first_calls(trial, original)
-                row.difference = max(map(answers.check, actual, expected))
+                if way in LOSSY:  # Its user wants the time even where a token or a label has changed.
+                    trials[way] = trial
+                check = partial(answers.check, tolerance=LOSSY_TOLERANCE if way in LOSSY else None)
+                row.difference = max(map(check, actual, expected))
                 trials[way] = trial
             row.reason += hint * row.reason.startswith("another answer")
         contestants = {way: _Timed(trial, rows[way], original) for way, trial in trials.items()}
         timings = race(contestants, EFFORT, lambda done: show("Timing", (1 + done) / 2))
 
-    timings = {way: timing for way, timing in timings.items() if not rows[way].reason}
+    timings = {way: timing for way, timing in timings.items() if math.inf not in timing.samples}
     seconds = {way: timing.seconds for way, timing in timings.items()}
     for way, median in seconds.items():
         rows[way].seconds = median
-    winners = [way for way in timings if wins(timings[way].samples, timings[STOCK].samples)]
+    winners = [
+        way for way in timings if not rows[way].reason and wins(timings[way].samples, timings[STOCK].samples)
+    ]
     best = min(winners, key=seconds.__getitem__, default=STOCK)
     setting = f"{'Forward and backward' if trains else 'Forward'}, threads: {torch.get_num_threads()}"
     return Comparison(list(rows.values()), best, trials[best].code, setting, survey.shares(seconds[STOCK]))
@@ -91,7 +99,7 @@ class _Timed(Contestant):
     def sample(self, seconds: float | None = None) -> float:
         self._random.restore()  # A random transform then does the same work in each way.
         with nullcontext() if self._row.way == STOCK else _failing_as(self._row):
-            if not self._row.reason:
+            if not self._row.reason.startswith("failed"):
                 return super().sample(seconds)
         return math.inf
 

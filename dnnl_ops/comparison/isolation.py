@@ -5,7 +5,9 @@ import random
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import chain
+from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,10 +28,32 @@ class Call(NamedTuple):
         return [*self.args, *self.kwargs.values()]
 
     @property
+    def owner(self) -> Any:
+        """The model itself, or the object whose method it is, behind any `partial`."""
+        function = self.model.func if type(self.model) is partial else self.model
+        return function.__self__ if isinstance(function, MethodType) else function
+
+    @property
+    def own_modules(self) -> list[nn.Module]:
+        """The owner, or the modules that it holds, as a pipeline does."""
+        held = (
+            [self.owner]
+            if isinstance(self.owner, nn.Module)
+            else getattr(self.owner, "__dict__", {}).values()
+        )
+        return [module for module in held if isinstance(module, nn.Module)]
+
+    @property
     def modules(self) -> list[nn.Module]:
-        """The model, or the module whose method it is, and those among the arguments."""
-        owners = [getattr(self.model, "__self__", self.model), *self.arguments]
-        return [owner for owner in owners if isinstance(owner, nn.Module)]
+        return self.own_modules + [module for module in self.arguments if isinstance(module, nn.Module)]
+
+    def with_owner(self, owner: Any) -> "Call":
+        """The same call of another object."""
+        function = self.model.func if type(self.model) is partial else self.model
+        model = getattr(owner, function.__name__) if isinstance(function, MethodType) else owner
+        if type(self.model) is partial:
+            model = partial(model, *self.model.args, **self.model.keywords)
+        return self._replace(model=model)
 
     def map(self, function: Callable[[Any], Any]) -> "Call":
         """The same model, on each argument's image under `function`."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from dnnl_ops.measure.text import duration, plain, times
 
 STOCK = "stock"
+LOSSY = ("bfloat16", "int8")
 # What a way must gain to be worth a change to the user's program.
 MARGIN = 1.05
 OPS_NAMED, SMALLEST_SHARE = 5, 0.02
@@ -21,6 +22,7 @@ class Row:
     difference: float | None = None
     """From stock's answer, as a share of its largest value."""
     reason: str = ""
+    """Why it cannot be the best. Only a lossy way can have both this and a time."""
 
 
 @dataclass
@@ -54,9 +56,12 @@ class Comparison:
     def _advice(self) -> str:
         if self.best != STOCK:
             speedup = next(self._speedup(row) for row in self.rows if row.way == self.best)
-            return f"Fastest: {self.best}, {times(speedup)}. Use:\n{textwrap.indent(self.code, '    ')}"
+            caution = ", in less precision: check its accuracy on your own data" * (self.best in LOSSY)
+            return (
+                f"Fastest: {self.best}, {times(speedup)}{caution}. Use:\n{textwrap.indent(self.code, '    ')}"
+            )
         verdict = "Nothing helps: no way beats stock by more than the noise."
-        if ahead := [row.way for row in self.rows if (self._speedup(row) or 0) > MARGIN]:
+        if ahead := [row.way for row in self.rows if (self._speedup(row) or 0) > MARGIN and not row.reason]:
             verdict += f"\nThe lead of {' and '.join(ahead)} was not steady: try again on an idle machine."
         return f"{verdict}\nThe time goes to {self._costliest_ops()}."
 

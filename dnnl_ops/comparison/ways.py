@@ -11,9 +11,11 @@ from torch import Tensor, nn
 
 import dnnl_ops
 from dnnl_ops.comparison.isolation import Original
+from dnnl_ops.comparison.result import LOSSY
 from dnnl_ops.comparison.survey import Survey
 from dnnl_ops.comparison.trial import Trial
 from dnnl_ops.measure.answers import tensors
+from dnnl_ops.measure.text import first_line
 from dnnl_ops.versions import require_torch, torch_is_old
 
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -77,16 +79,18 @@ def _calls_reached(trial: Trial, original: Original) -> int:
     return sum(row.calls for row in report.rows if row.direction == "forward")
 
 
-def optimize(trial: Trial, original: Original, survey: Survey) -> Trial:
-    model = trial.call.model
-    if not isinstance(model, nn.Module):
-        raise Unsuited("it takes a torch.nn.Module, not a function")
+def optimize(trial: Trial, original: Original, survey: Survey, **options: Any) -> Trial:
+    if not trial.call.own_modules:
+        raise Unsuited("it takes a module, a pipeline or one of their methods, not a function")
     if trial.trains:
         raise Unsuited("it is for inference only")
-    if any(getattr(module, "training", False) for module in model.modules()):
-        raise Unsuited("the model is in training mode: call model.eval() first")
-    call = trial.call._replace(model=dnnl_ops.optimize(model))
-    return replace(trial, call=call, code="model = dnnl_ops.optimize(model)")
+    try:
+        call = trial.call.with_owner(dnnl_ops.optimize(trial.call.owner, **options))
+    except ValueError as error:  # It is in training mode.
+        raise Unsuited(first_line(error)) from None
+    name = "model" if isinstance(trial.call.owner, nn.Module) else "pipeline"
+    arguments = ", ".join([name, *(f'{key}="{value}"' for key, value in options.items())])
+    return replace(trial, call=call, code=f"{name} = dnnl_ops.optimize({arguments})")
 
 
 def compile(trial: Trial, original: Original, survey: Survey) -> Trial:
@@ -109,5 +113,6 @@ WAYS: dict[str, Callable[[Trial, Original, Survey], Trial]] = {
     "channels_last": channels_last,
     "patch": patch,
     "optimize": optimize,
+    **{name: partial(optimize, precision=name) for name in LOSSY},
     "compile": compile,
 }

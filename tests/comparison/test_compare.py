@@ -1,6 +1,8 @@
 """The rows, the verdict and the text. Where a test needs a winner, the model itself moves the clock."""
 
+import copy
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -69,7 +71,7 @@ def test_the_fastest_way_wins_and_the_text_ends_with_its_code(spend):
         "channels_last  4.00 ms     2.00x     4.00 ms           0",
         "patch          2.00 ms     4.00x     2.00 ms           0",
         "optimize             -         -           -           -  "
-        "not tried: it takes a torch.nn.Module, not a function",
+        "not tried: it takes a module, a pipeline or one of their methods, not a function",
         "",
         "Fastest: patch, 4.00x. Use:",
         "    dnnl_ops.patch()",
@@ -261,3 +263,65 @@ def test_slow_calls_get_the_fewest_rounds_and_quick_ones_the_most(monkeypatch):
 
     timed_ways = 2
     assert calls(1e9) - calls(1e-9) == timed_ways * (contest.EFFORT.rounds - contest.EFFORT.fewest)
+
+
+class Encoder(nn.Module):
+    """Its calls cost less once `optimize` has seen it, and in int8 they are less exact."""
+
+    precision = None
+
+    def __init__(self, spend):
+        super().__init__()
+        self.spend = spend
+
+    def encode(self, x, scale=1):
+        self.spend({None: 4, "float32": 2, "bfloat16": 1.5, "int8": 1}[self.precision])
+        y = x * scale + {"bfloat16": 0.01, "int8": 0.04}.get(self.precision, 0)
+        return y, y.round().long()
+
+
+class Pipeline:
+    def __init__(self, model):
+        self.model = model
+
+    def __call__(self, x):
+        return self.model.encode(x)
+
+
+@pytest.fixture
+def marking_optimize(no_optimize, monkeypatch):
+    def optimize(owner, precision="float32"):
+        fast = copy.deepcopy(owner)
+        getattr(fast, "model", fast).precision = precision
+        return fast
+
+    monkeypatch.setattr(dnnl_ops, "optimize", optimize)
+
+
+@pytest.mark.parametrize(
+    ("subject", "name"),
+    [
+        (lambda model: model.encode, "model"),
+        (lambda model: partial(model.encode, scale=2), "model"),
+        (Pipeline, "pipeline"),
+        (lambda model: Pipeline(model).__call__, "pipeline"),
+    ],
+)
+def test_it_finds_the_module_behind_a_method_or_a_pipeline(spend, marking_optimize, subject, name):
+    model = Encoder(spend)
+    result = compare(subject(model), torch.ones(3))
+    assert (result.best, result.code) == ("optimize", f"{name} = dnnl_ops.optimize({name})")
+    assert "int8" not in rows(result)
+    assert model.precision is None
+
+
+def test_a_lossy_way_shows_its_difference_and_wins_only_with_the_same_labels(spend, marking_optimize):
+    lossy = partial(compare.with_options(lossy=True), Encoder(spend).encode)
+    result = lossy(torch.ones(3))
+    assert (result.best, result.code) == ("int8", 'model = dnnl_ops.optimize(model, precision="int8")')
+    assert [rows(result)[way].difference for way in ("bfloat16", "int8")] == pytest.approx([0.01, 0.04], 1e-3)
+    assert "check its accuracy" in str(result)
+
+    result = lossy(torch.full((3,), 1.47))
+    assert (result.best, rows(result)["int8"].seconds) == ("bfloat16", 1)
+    assert rows(result)["int8"].reason.startswith("another answer: 3 of 3 elements of the output[1] differ")
