@@ -8,31 +8,54 @@ namespace {
 constexpr i64 kBlockDepth = 512, kBlockElements = 40 * 1024, kMostBlockRows = 96;
 constexpr i64 kCachedWeights = 128 * 1024, kSlidingElements = 6 * 1024;
 
-// Whether the sums are the first and the last of those that make up the output.
-struct Pass {
-  bool first, last;
+// Hands out the memory that the next block will touch, a piece for each tile of this one to fetch.
+class Lookahead {
+ public:
+  void add(const float* begin, i64 elements) {
+    if (begin) regions_[count_++] = {intptr_t(begin), intptr_t(begin) + elements * i64(sizeof(float))};
+  }
+  void spread_over(i64 steps) {
+    i64 bytes = 0;
+    for (int i = 0; i < count_; ++i) bytes += regions_[i].size();
+    step_ = std::min<i64>(bytes / steps + 4, 64);
+  }
+  void direct(Product& product) {
+    if (at_ == count_) return;
+    product.ahead = reinterpret_cast<const void*>(regions_[at_].begin), product.ahead_step = step_;
+    regions_[at_].begin += step_ * product.depth;
+    at_ += regions_[at_].size() <= 0;
+  }
+
+ private:
+  Span regions_[3];
+  int count_ = 0, at_ = 0;
+  i64 step_ = 0;
 };
 
+// Some tiles of one panel, one below the other.
 template <int Rows, int Vectors>
-struct Tile {
-  KERNEL static void run(const Product& product, const Epilogue& epilogue, Patch patch, Pass pass) {
-    Floats sums[Rows][Vectors];
-    multiply(product, sums);
-    UNROLL for (int v = 0; v < Vectors; ++v) {
-      const i64 channel = patch.channel + v * kWidth, pitch = epilogue.pitch;
-      const i64 lanes = v < Vectors - 1 ? kWidth : patch.channels - v * kWidth;
-      float* to = epilogue.target + patch.pixel * pitch + channel;
-      if (!pass.first) {
-        UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] += get(to + r * pitch, lanes);
-      }
-      if (pass.last) {
-        epilogue.early<Rows>({patch.pixel, Rows, channel, lanes}, [&](int r) { return sums[r][v]; });
-      } else {
-        UNROLL for (int r = 0; r < Rows; ++r) put(to + r * pitch, sums[r][v], lanes);
-      }
+struct Tiles {
+  KERNEL static void run(Product& product, const Epilogue& epilogue, const Patch& patch, Pass pass,
+                         Lookahead& lookahead) {
+    for (i64 pixel = patch.pixel; pixel < patch.pixel + patch.count; pixel += Rows) {
+      Floats sums[Rows][Vectors];
+      lookahead.direct(product);
+      multiply(product, sums);
+      product.rows += Rows * product.pitch;
+      product.ahead = static_cast<const char*>(product.ahead) + product.ahead_step * product.depth;
+      epilogue.early(sums, {pixel, Rows, patch.channel, patch.channels}, pass);
     }
   }
 };
+
+void multiply_panel(Product product, const Epilogue& epilogue, Patch patch, Pass pass, Lookahead& lookahead) {
+  for (i64 left = patch.count; left; left -= patch.count, patch.pixel += patch.count) {
+    const int rows = tile_rows(left);
+    patch.count = left > 2 * kTileRows + 3 ? (left - 4) / kTileRows * kTileRows : rows;
+    tile_function<Tiles>(rows, (patch.channels + kWidth - 1) / kWidth)(product, epilogue, patch, pass,
+                                                                       lookahead);
+  }
+}
 
 bool is_pointwise(const PlanAxis& axis) {
   return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.input == axis.output;
@@ -96,30 +119,6 @@ KERNEL void normalise(const PlanConvolution& p, const float* source, Span pixels
   }
 }
 
-// Hands out the memory that the next block will touch, a piece for each tile of this one to fetch.
-class Lookahead {
- public:
-  void add(const float* begin, i64 elements) {
-    if (begin) regions_[count_++] = {intptr_t(begin), intptr_t(begin) + elements * i64(sizeof(float))};
-  }
-  void spread_over(i64 steps) {
-    i64 bytes = 0;
-    for (int i = 0; i < count_; ++i) bytes += regions_[i].size();
-    step_ = std::min<i64>(bytes / steps + 4, 64);
-  }
-  void direct(Product& product) {
-    if (at_ == count_) return;
-    product.ahead = reinterpret_cast<const void*>(regions_[at_].begin), product.ahead_step = step_;
-    regions_[at_].begin += step_ * product.depth;
-    at_ += regions_[at_].size() <= 0;
-  }
-
- private:
-  Span regions_[3];
-  int count_ = 0, at_ = 0;
-  i64 step_ = 0;
-};
-
 class Convolution {
  public:
   Convolution(const PlanConvolution& p, const float* source, const Epilogue& epilogue)
@@ -159,26 +158,23 @@ class Convolution {
     const i64 size = reach(height, std::min(most_rows, height.output)) * line;
     float* band = workspace(size);
     std::fill_n(band, size, 0.f);
+    Lookahead none;
     for (i64 row = rows.begin, count; row < rows.end; row += count) {
       const i64 y = row % height.output;
       count = std::min({most_rows, height.output - y, rows.end - row});
       for (i64 group = 0; group < p_.groups; ++group) {
         copy_band(row / height.output, {y, y + count}, group, band, line);
         for (i64 panel = 0; panel < panels_; ++panel) {
-          const i64 channels = std::min(kPanel, p_.outputs - panel * kPanel),
-                    vectors = ceil_div(channels, kWidth);
+          const i64 channels = std::min(kPanel, p_.outputs - panel * kPanel);
           const float* weights = p_.weights + (group * padded + panel * kPanel) * depth_;
           Product product{
               band, width.stride * p_.inputs, weights, width.kernel * p_.inputs, band, 0, height.kernel,
               line};
           for (i64 r = 0; r < count; ++r) {
-            for (i64 x = 0, pixels; x < width.output; x += pixels) {
-              pixels = tile_rows(width.output - x);
-              product.rows = band + r * height.stride * line + x * product.pitch;
-              const Patch patch{(row + r) * width.output + x, pixels, group * p_.outputs + panel * kPanel,
-                                channels};
-              tile_function<Tile>(pixels, vectors)(product, epilogue_, patch, {true, true});
-            }
+            product.rows = band + r * height.stride * line;
+            const Patch patch{(row + r) * width.output, width.output, group * p_.outputs + panel * kPanel,
+                              channels};
+            multiply_panel(product, epilogue_, patch, {}, none);
           }
         }
       }
@@ -261,16 +257,9 @@ class Convolution {
         const i64 channels = std::min(kPanel, p_.outputs - panel * kPanel);
         const float* next =
             panel + 1 < panels.end ? weights(panel + 1, part.begin) : weights(panels.begin, part.end);
-        Product product{rows, pitch, weights(panel, part.begin), part.size(), next, ahead_step};
-        for (i64 pixel = block.begin, count; pixel < block.end; pixel += count) {
-          count = tile_rows(block.end - pixel);
-          product.rows = rows + (pixel - block.begin) * pitch;
-          lookahead.direct(product);
-          const Patch patch{pixel, count, group * p_.outputs + panel * kPanel, channels};
-          tile_function<Tile>(count, (channels + kWidth - 1) / kWidth)(product, epilogue_, patch,
-                                                                       {k == 0, k == parts_.count - 1});
-          product.ahead = static_cast<const char*>(product.ahead) + ahead_step * part.size();
-        }
+        multiply_panel({rows, pitch, weights(panel, part.begin), part.size(), next, ahead_step}, epilogue_,
+                       {block.begin, block.size(), group * p_.outputs + panel * kPanel, channels},
+                       {k == 0, k == parts_.count - 1}, lookahead);
       }
     }
   }

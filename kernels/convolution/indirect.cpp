@@ -39,10 +39,9 @@ KERNEL void sum_windows(const Job& job, const Epilogue& epilogue) {
     }
   }
   for (i64 r = 0; r < job.pixel_count; ++r) {
-    for (int v = 0; v < Vectors; ++v) {
-      const Patch patch{job.pixels[r], 1, job.channel + v * kWidth, job.channels - v * kWidth};
-      epilogue.early<1>(patch, [&](int) { return results[r][v]; });
-    }
+    Floats sums[1][Vectors];
+    UNROLL for (int v = 0; v < Vectors; ++v) sums[0][v] = results[r][v];
+    epilogue.early(sums, {job.pixels[r], 1, job.channel, job.channels});
   }
 }
 

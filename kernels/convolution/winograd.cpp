@@ -248,9 +248,9 @@ class Winograd {
                            [&](int y, Floats v) { half[y][x] = v; });
         }
         for (i64 y = 0; y < rows; ++y) {
-          Floats line[4];
-          transform_output([&](int x) { return half[y][x]; }, [&](int x, Floats v) { line[x] = v; });
-          epilogue.early<4>(row(at, y, channel + c, channels - c), [&](int x) { return line[x]; });
+          Floats line[4][1];
+          transform_output([&](int x) { return half[y][x]; }, [&](int x, Floats v) { line[x][0] = v; });
+          epilogue.early(line, row(at, y, channel + c, channels - c));
         }
       }
       sums += kPanel;

@@ -29,7 +29,8 @@ inline void multiply(const Product& product, Floats (&sums)[Rows][Vectors]) {
   const float* panel = product.panel;
   [[maybe_unused]] Floats others[Rows] = {};
   intptr_t ahead = reinterpret_cast<intptr_t>(product.ahead);
-  for (i64 run = 0; run < product.runs; ++run) {
+  i64 run = 0;
+  do {
     const float *upper = product.rows + run * product.run_step, *lower = Rows > 3 ? upper + 3 * pitch : upper;
     const float* end = upper + product.depth;
     if constexpr (Vectors == 1) {  // So few sums would each wait for their last product.
@@ -41,6 +42,7 @@ inline void multiply(const Product& product, Floats (&sums)[Rows][Vectors]) {
         }
       }
     }
+    if (Vectors > 1 && upper == end) __builtin_unreachable();
     for (; upper != end; ++upper, ++lower, panel += Vectors * kWidth) {
       if constexpr (Vectors > 1) __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
       ahead += ahead_step;
@@ -53,7 +55,7 @@ inline void multiply(const Product& product, Floats (&sums)[Rows][Vectors]) {
         UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] += element * weights[v];
       }
     }
-  }
+  } while (++run < product.runs);
   if constexpr (Vectors == 1) {
     UNROLL for (int r = 0; r < Rows; ++r) sums[r][0] += others[r];
   }
