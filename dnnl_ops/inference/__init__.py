@@ -1,1 +1,1 @@
-"""`optimize`: Dynamo captures a forward, its graph is cut into segments, and each runs as a native plan."""
+"""`optimize`: Dynamo captures a forward, and each region of its graph is compiled to a native plan."""

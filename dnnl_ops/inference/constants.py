@@ -1,51 +1,54 @@
-"""Finds what a graph computes from the model's own tensors alone, such as a normalised weight."""
+"""A graph's constants: the model's own tensors, and what is computed from those alone."""
 
-from collections.abc import Container, Iterable
-from operator import attrgetter
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
-from torch import Tensor
-from torch.fx import GraphModule, Node
-
-from dnnl_ops.inference.graphs import is_tensor, name_of, obstacle
-from dnnl_ops.torch_private.dynamo import was_written
-
-_PURE = frozenset(
-    """
-    _weight_norm abs add chunk clamp clone contiguous detach div exp flatten flip float getitem mean mul neg
-    norm permute pow reciprocal relu reshape reshape_as rsqrt sigmoid softmax softplus split sqrt square
-    squeeze std sub sum t to transpose truediv unsqueeze var view view_as
-    """.split()  # noqa: SIM905
-)
+from dnnl_ops.inference.weights import Weight
 
 
-def find_constants(module: GraphModule, owned: Container[int]) -> tuple[dict[Node, Tensor], set[Node]]:
-    """The nodes of the tensors whose ids are `owned`, and those together with all that follows from them."""
-    roots: dict[Node, Tensor] = {}
-    constants: set[Node] = set()
-    for node in module.graph.nodes:
-        if not is_tensor(node) or obstacle(node):
-            continue
-        if node.op == "get_attr":
-            if id(tensor := attrgetter(node.target)(module)) in owned and not was_written(node):
-                roots[node] = tensor
-                constants.add(node)
-        elif node.all_input_nodes and constants.issuperset(node.all_input_nodes) and _is_pure(node):
-            constants.update(() if was_written(node) else [node])
-    return roots, constants
+class Computed:
+    """A call that is made when a plan is built. Equal ones share a packed copy, across graphs too."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.weights: tuple[Weight, ...] = tuple(dict.fromkeys(_weights_in((args, tuple(kwargs.values())))))
+        self._key = function, _key(args), _key(tuple(kwargs.items()))
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Computed) and self._key == other._key
+
+    def __repr__(self) -> str:
+        return f"{self.function.__name__.strip('_')}({', '.join(map(repr, self.weights))})"
 
 
-def _is_pure(node: Node) -> bool:
-    name, home = name_of(node), getattr(node.target, "__module__", None) or "torch"
-    if home.split(".")[0] not in ("torch", "_operator") or "out" in node.kwargs:
-        return False
-    return name in _PURE or (name == "batch_norm" and node.args[1:3] == (None, None))
+Constant: TypeAlias = Weight | Computed
 
 
-def ancestors(nodes: Iterable[Node]) -> set[Node]:
-    """These nodes, and all that they are computed from."""
-    found, waiting = set(), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting += node.all_input_nodes
-    return found
+def evaluate(value: Any) -> Any:
+    """What a constant holds now. Anything else stands for itself."""
+    if type(value) is tuple:
+        return tuple(map(evaluate, value))
+    if isinstance(value, Computed):
+        return value.function(
+            *evaluate(value.args), **{name: evaluate(x) for name, x in value.kwargs.items()}
+        )
+    return value.tensor if isinstance(value, Weight) else value
+
+
+def _weights_in(value: Any) -> Iterator[Weight]:
+    if type(value) is tuple:
+        for item in value:
+            yield from _weights_in(item)
+    elif isinstance(value, Constant):
+        yield from value.weights if isinstance(value, Computed) else [value]
+
+
+def _key(value: Any) -> Any:
+    """1, 1.0 and True are equal in Python, and so are both zeros."""
+    if type(value) is tuple:
+        return tuple(map(_key, value))
+    return (repr(value), None) if isinstance(value, int | float) else value

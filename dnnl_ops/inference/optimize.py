@@ -1,16 +1,16 @@
 """`optimize`: a faster copy of a model for inference, with no compiler."""
 
-from copy import deepcopy
-from types import BuiltinFunctionType, FunctionType, MethodType
+from copy import copy, deepcopy
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 from dnnl_ops.inference.forward import FastForward
-from dnnl_ops.torch_private.modules import hooks
+from dnnl_ops.torch_private.modules import MODAL_LAYERS, hooks
 
-Model = TypeVar("Model", bound=nn.Module)
+Model = TypeVar("Model")
 _ATOMS = (type(None), int, float, str, bytes, type, FunctionType, BuiltinFunctionType)
 
 
@@ -19,23 +19,53 @@ def optimize(model: Model) -> Model:
 
     On its first call the copy captures its forward, and from then on runs its layers as native plans, with
     packed weights and fused norms and activations. It returns the layouts that the original would.
+
+    An object that holds modules, such as a pipeline, gives a shallow copy that holds optimised ones.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"optimize needs a torch.nn.Module, not {type(model).__name__}")
-    for name, module in model.named_modules():
-        if getattr(module, "training", False):
-            culprit = f"its submodule {name!r}" if name else "this one"
-            raise ValueError(
-                f"optimize needs a model in eval mode, and {culprit} is in training mode: "
-                "call model.eval() first"
-            )
+    if isinstance(model, nn.Module):
+        _require_eval_mode(model)
+        return _optimized_copy({"": model})[""]  # type: ignore[return-value]
+    attributes = (
+        {} if isinstance(model, (*_ATOMS, MethodType, ModuleType)) else getattr(model, "__dict__", {})
+    )
+    modules = {name: value for name, value in attributes.items() if isinstance(value, nn.Module)}
+    if not modules:
+        raise TypeError(
+            f"optimize needs a torch.nn.Module, or an object that holds one, not {type(model).__name__}"
+        )
+    for name, module in modules.items():
+        _require_eval_mode(module, name)
+    holder = copy(model)
+    vars(holder).update(_optimized_copy(modules))
+    return holder
+
+
+def _require_eval_mode(model: nn.Module, prefix: str = "") -> None:
+    """A wrapper may be in training mode, as long as no layer is that this changes."""
+    training = {
+        name: part for name, part in model.named_modules(prefix=prefix) if getattr(part, "training", False)
+    }
+    is_whole = len(training) == sum(1 for _ in model.modules())
+    culprits = (
+        [prefix] if is_whole else [name for name, part in training.items() if isinstance(part, MODAL_LAYERS)]
+    )
+    if culprits:
+        culprit = f"its submodule {culprits[0]!r}" if culprits[0] else "this one"
+        raise ValueError(
+            f"optimize needs a model in eval mode, and {culprit} is in training mode: call model.eval() first"
+        )
+
+
+def _optimized_copy(modules: dict[str, nn.Module]) -> dict[str, nn.Module]:
+    """They are copied together, so that they share what they did before."""
+    together = nn.ModuleList(modules.values())
     with torch.inference_mode(False), torch.no_grad():
-        copy = deepcopy(model, _copy_exceptions(model))
-    for parameter in copy.parameters():
+        together = deepcopy(together, _copy_exceptions(together))
+    for parameter in together.parameters():
         parameter.requires_grad = False
-    for module in copy.modules():
+    for module in together.modules():
         FastForward.install(module)
-    return copy
+    return dict(zip(modules, together, strict=True))
 
 
 def _copy_exceptions(model: nn.Module) -> dict[int, Any]:

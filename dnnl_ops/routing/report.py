@@ -37,6 +37,7 @@ class Report:
 
 class _Thread(threading.local):
     recorded = 0  # how many of its calls have been counted
+    seconds = 0.0  # and their time
 
 
 open_reports: list[Report] = []
@@ -46,6 +47,7 @@ this_thread = _Thread()
 def add(call: Call, seconds: float, time_stock: TimeStock | None = None) -> None:
     """Count one call in every open report that covers this thread."""
     this_thread.recorded += 1
+    this_thread.seconds += seconds
     for report in open_reports.copy():
         report._count(call, seconds, time_stock)
 

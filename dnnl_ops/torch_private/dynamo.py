@@ -1,122 +1,336 @@
-"""Dynamo as a way to capture one function, apart from the user's `torch.compile`. It loads on first use."""
+"""Dynamo's tracer, without the `torch.compile` around it. It loads on first use.
+
+`torch.compile` rewinds the process's random generators when a trace ends, tells every thread that it is
+compiling, patches distributions and optimizers, obeys the user's stance, and keeps what it made for good.
+None of that is in the tracer, which gives a new body for a function and the guards under which that body
+holds. The caller owns both.
+"""
 
 import builtins
-import weakref
-from collections.abc import Callable, Sequence
+import logging
+import re
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
-from types import FunctionType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import nn
-from torch.compiler import is_dynamo_compiling
+from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 
-from dnnl_ops.torch_private.shortcuts import optional
+from dnnl_ops.torch_private.guards import Guard, Path, path_of, read_guard
 
-MODULE_IN_GUARDS = "L['module']"
-native_pad = torch._C._nn.pad  # Dynamo traces through F.pad, and records this.
 _numbers = count()
 _SETTINGS = {
-    "recompile_limit": 1000,  # The caller keeps its own count.
-    "accumulated_recompile_limit": 1000,
     "specialize_float": True,
     "allow_unspec_int_on_nn_module": True,  # A counter then becomes a variable.
     "use_numpy_random_stream": True,  # Else NumPy's random numbers would come from torch's generator.
     "skip_nnmodule_hook_guards": False,
     "record_runtime_overhead": False,
-    "suppress_errors": False,
-    "error_on_recompile": False,
     "assume_static_by_default": True,
     "automatic_dynamic_shapes": True,
+    "use_recursive_dict_tags_for_guards": False,  # It would hold weak references to the weights.
 }
 
 
+class Abort(BaseException):
+    """Ends a trace from a callback. Dynamo would take an Exception for the traced program's."""
+
+
+class Observer(Protocol):
+    def meet(self, value: Any) -> None:
+        """Dynamo is about to use an object of the program's."""
+
+    def choose_dynamic(self, path: Path | None, tensor: Tensor) -> tuple[Sequence[bool], bool]:
+        """Which of an input's sizes are variables, and whether the graph must take it with any strides."""
+
+    def compile(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        """The function that stands for the graph. It takes the placeholders that are left in it."""
+
+    def covers(self, guard: Guard) -> bool:
+        """Whether the caller checks this itself."""
+
+
+class Trace(NamedTuple):
+    run: Callable[[nn.Module, tuple[Any, ...], dict[str, Any]], Any]
+    check: Callable[[dict[str, Any]], bool]  # takes the same arguments by name
+    explain: Callable[[dict[str, Any]], list[str]]  # gives the guards that fail
+    code: list[CodeType]  # of each function that was traced through
+    guarded: list[Any]  # the objects that the guards know by their addresses
+
+
 def _forward(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if not is_dynamo_compiling():
-        return NotImplemented
     return type(module).forward(module, *args, **kwargs)
 
 
-class Frame:
-    """A function that calls a module's forward.
+def new_code() -> CodeType:
+    """Dynamo remembers by a function's name which of its integers have changed, to make variables of them."""
+    return _forward.__code__.replace(co_name=f"optimized_{next(_numbers)}")
 
-    Dynamo keeps its graphs, its limits and its knowledge of varying sizes with a function's code. This one
-    has code of its own, and is captured whole, so nothing is left on the code of the user's classes.
-    """
 
-    def __init__(self) -> None:
-        from torch._dynamo import eval_frame
-
-        code = _forward.__code__.replace(co_name=f"optimized_{next(_numbers)}")
-        names = {"__builtins__": builtins, "__name__": __name__, "is_dynamo_compiling": is_dynamo_compiling}
-        self._function = FunctionType(code, names)
-        # Runs a graph whose guards hold, or gives NotImplemented. It never compiles.
-        self.replay: Callable[..., Any] = torch._dynamo.run(self._function)
-        weakref.finalize(self, _release, eval_frame.reset_code, code, names).atexit = False
-
-    def compile(self, backend: Any, is_covered: Callable[[str], bool], *args: Any) -> Any:
-        """Capture and run a call. The graph gets no guard on an expression that is covered."""
-        from torch._dynamo import config
+def trace(code: CodeType, observer: Observer, **arguments: Any) -> Trace:
+    """Capture a call whole, without running any of it."""
+    with _silenced():
+        from torch._dynamo import config, convert_frame, exc
         from torch.fx.experimental import _config as shapes
 
-        tests = [is_covered]  # Dynamo keeps the filter, which must not keep the model.
-
-        def keep(guards: Sequence[Any]) -> list[bool]:
-            return [not tests[0](guard.orig_guard.name) for guard in guards]
-
         settings = {name: value for name, value in _SETTINGS.items() if hasattr(config, name)}
+        # Otherwise a variable size could not be 1.
+        oblivious = shapes.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+        with convert_frame.compile_lock, config.patch(settings), oblivious:
+            try:
+                return _trace(code, observer, arguments)
+            except exc.Unsupported as error:
+                # Dynamo passes over most of torch's own Python, such as `torch.jit.isinstance`.
+                if "marked as skipped" not in str(error) or not hasattr(config, "dont_skip_tracing"):
+                    raise
+            with config.patch(dont_skip_tracing=True):
+                return _trace(code, observer, arguments)
+
+
+def is_invalid_call(error: BaseException) -> bool:
+    """Whether an op refused its arguments while Dynamo traced it, or the forward raised."""
+    return isinstance(error, torch._dynamo.exc.TorchRuntimeError) or "Observed exception" in str(error)
+
+
+def may_need_fixed_sizes(error: BaseException) -> bool:
+    """Whether a trace may have failed only because a size was a variable."""
+    return is_invalid_call(error) or (not re.search("[Dd]ata.dependent", str(error)) and "Sym" in str(error))
+
+
+def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Trace:
+    from torch._dynamo import bytecode_analysis, bytecode_transformation, exc, symbolic_convert, utils
+    from torch._guards import CompileContext, CompileId, compile_context, tracing
+
+    names: dict[str, Any] = {"__builtins__": vars(builtins), "__name__": __name__}
+    speculation, outputs, compiled = symbolic_convert.SpeculationLog(), [], []
+
+    def compile(module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        compiled.append(observer.compile(module, inputs))
+        return compiled[-1]
+
+    def transform(instructions: list[Any], options: Any) -> None:
+        speculation.restart()
+        tracer = symbolic_convert.InstructionTranslator(
+            *(
+                instructions,
+                code,
+                dict(arguments),
+                names,
+                vars(builtins),
+                (),
+                [],
+                options,
+                compile,
+                True,
+                False,
+                None,
+            ),
+            frame_state={},
+            speculation_log=speculation,
+            exn_vt_stack=symbolic_convert.ExceptionStack(),
+            distributed_state=None,
+            package=None,
+        )
+        outputs.append(output := tracer.output)
+        _observe(output, observer)
         try:
-            with config.patch(settings), shapes.patch(use_duck_shape=False):  # type: ignore[attr-defined]
-                compiler = torch._dynamo.optimize(backend, nopython=True, guard_filter_fn=keep)
-                try:
-                    return compiler(self._function)(*args)
-                except torch._dynamo.exc.Unsupported as error:
-                    # Dynamo passes over most of torch's own Python, such as `torch.jit.isinstance`.
-                    if "marked as skipped" not in str(error) or not hasattr(config, "dont_skip_tracing"):
-                        raise
-                with config.patch(dont_skip_tracing=True):
-                    return compiler(self._function)(*args)
+            with tracing(output.tracing_context), tracer.set_current_tx():
+                tracer.run()
         finally:
-            tests.clear()
+            output.call_cleanup_hooks()
+        instructions[:] = output.output_instructions
+        options.update(output.code_options)
+        bytecode_transformation.propagate_inst_exn_table_entries(instructions)
+        instructions[:] = bytecode_analysis.remove_pointless_jumps(
+            bytecode_analysis.remove_dead_code(instructions)
+        )
 
-    @staticmethod
-    def is_invalid_call(error: Exception) -> bool:
-        """Whether an op refused its arguments while Dynamo traced it."""
-        is_op_s = isinstance(error, torch._dynamo.exc.TorchRuntimeError)
-        return is_op_s or "Observed exception" in str(error)
+    with ExitStack() as stack:
+        stack.callback(_forget_tensors, outputs)
+        for context in (
+            torch._C._PreserveDispatchKeyGuard(),
+            torch.set_grad_enabled(torch.is_grad_enabled()),
+            utils.maybe_disable_inference_mode(),
+            utils.maybe_disable_inference_mode_for_fake_prop(),
+            torch.fx._lazy_graph_module._use_lazy_graph_module(True),
+            compile_context(CompileContext(CompileId(frame_id=next(_numbers), frame_compile_id=0))),
+            utils.chromium_event_timed("dynamo", reset_event_log_on_exit=True),
+            _metrics(utils.get_metrics_context()),
+        ):
+            stack.enter_context(context)
+        with suppress(AttributeError):
+            torch._dynamo.graph_bytecode_inputs.reset_user_object_tracking()
+        while True:
+            try:
+                body: Any = bytecode_transformation.transform_code_object(code, transform)
+                break
+            except exc.RestartAnalysis as restart:
+                if len(outputs) > 20:
+                    raise
+                if isinstance(restart, exc.UnspecializeRestartAnalysis):
+                    speculation.clear()
+        # Dynamo wraps the graph's function to keep `torch.compile` out, which the caller does already.
+        graphs = [name for name in names if name.startswith("__compiled_fn")]
+        scope = names | {name: compiled[-1] for name in graphs}
+        for name in graphs:  # The collector cannot see into the guards, so they must not lead to the model.
+            del names[name]
+        guards, guarded = _build_guards(code, outputs[-1], observer)
+        run = FunctionType(body[0] if isinstance(body, tuple) else body, scope)
+        return Trace(
+            run,
+            guards.check,
+            lambda x: guards.check_verbose(x).verbose_code_parts,
+            list(outputs[-1].tracing_context.traced_code),
+            guarded,
+        )
 
 
-def _release(reset_code: Callable[..., None], code: Any, names: dict[str, Any]) -> None:
-    """The collector cannot see through code objects, so it would never free their graphs."""
-    reset_code(code)
-    for name in names:
-        names[name] = None
+@contextmanager
+def _metrics(context: Any) -> Iterator[None]:
+    """Dynamo's timers need one to be open. It would log this trace as one of the user's compilations."""
+    report, context._on_exit = context._on_exit, lambda *args: None
+    try:
+        with context:
+            yield
+    finally:
+        context._on_exit = report
 
 
-def fix_inputs(
-    module: GraphModule, inputs: list[Any], is_fixed: Callable[[str, Any], bool]
-) -> Callable[[tuple[Any, ...]], Sequence[Any]]:
-    """Turn inputs into attributes of the graph, if `is_fixed(expression, value)`.
+def _observe(output: Any, observer: Observer) -> None:
+    from torch._dynamo.source import TensorProperty, TensorPropertySource
+    from torch.fx.experimental.symbolic_shapes import DimDynamic, TrackedFake
 
-    Dynamo writes the code that fetches the inputs after its backend returns, so it then fetches only those
-    that are left. Should it pass all of them nonetheless, the function that is returned picks those out.
-    """
-    graph, kept = module.graph, []
-    placeholders = graph.find_nodes(op="placeholder")
-    first = next(node for node in graph.nodes if node.op != "placeholder")
-    for index, (node, value) in enumerate(zip(placeholders, inputs, strict=True)):
-        name = node.meta["grapharg"].source.name
-        if not is_fixed(name() if callable(name) else name, value):
-            kept.append(index)
-            continue
-        vars(module)[f"fixed_{index}"] = value
-        with graph.inserting_before(first):
-            attribute = graph.create_node("get_attr", f"fixed_{index}")
-        attribute.meta["example_value"] = example(node)
-        node.replace_all_uses_with(attribute)
-        graph.erase_node(node)
-    return lambda values: values if len(values) == len(kept) else [values[index] for index in kept]
+    class Effects(type(output.side_effects)):  # type: ignore[misc]
+        def __contains__(self, value: Any) -> bool:  # The first thing that Dynamo asks about any object.
+            observer.meet(value)
+            return bool(super().__contains__(value))
+
+    output.side_effects.__class__ = Effects
+    mode, any_strides = output.tracing_context.fake_mode, set()
+    make_fake, produce_guards = mode.from_tensor, output.shape_env.produce_guards_verbose
+
+    def from_tensor(tensor: Tensor, **options: Any) -> Any:
+        context, source = options.get("symbolic_context"), options.get("source")
+        if context is not None and source is not None and type(tensor) is Tensor and not tensor.requires_grad:
+            dynamic, is_strided = observer.choose_dynamic(path_of(source), tensor)
+            # Equal sizes of such tensors share one variable. A cache's layers would else bring hundreds.
+            variable = DimDynamic.DUCK if is_strided else DimDynamic.DYNAMIC
+            context.dynamic_sizes[:] = [variable if varies else DimDynamic.STATIC for varies in dynamic]
+            context.constraint_sizes[:] = [None] * tensor.ndim
+            if is_strided:
+                any_strides.add(source)
+                context.dynamic_strides[:] = [DimDynamic.INFER_STRIDE] * tensor.ndim
+                context.constraint_strides[:] = [None] * tensor.ndim
+                tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+            elif tensor._is_view():  # Its base would be guarded too.
+                tensor = tensor.detach()
+        return make_fake(tensor, **options)
+
+    def guards_on_sizes(fakes: Any, sources: Any, *args: Any, input_contexts: Any, **options: Any) -> Any:
+        kept = []
+        for fake, source, context in zip(fakes, sources, input_contexts, strict=True):
+            if source not in any_strides:
+                kept.append(TrackedFake(fake, source, context))
+                continue
+            for dim, size in enumerate(fake.shape):
+                kept.append(TrackedFake(size, TensorPropertySource(source, TensorProperty.SIZE, dim), None))
+        contexts = [x.symbolic_context for x in kept]
+        return produce_guards(
+            [x.fake for x in kept], [x.source for x in kept], *args, input_contexts=contexts, **options
+        )
+
+    def create_symbol(value: Any, source: Any, *args: Any, **options: Any) -> Any:
+        """A batch of 1 and a length of 1 must not share a variable."""
+        shared = output.shape_env.val_to_var
+        try:
+            if getattr(source, "base", None) in any_strides:
+                output.shape_env.val_to_var = by_dimension.setdefault(source.idx, {})
+            return make_symbol(value, source, *args, **options)
+        finally:
+            output.shape_env.val_to_var = shared
+
+    by_dimension: dict[int, dict[int, Any]] = {}
+    make_symbol, output.shape_env.create_symbol = output.shape_env.create_symbol, create_symbol
+    mode.from_tensor, output.shape_env.produce_guards_verbose = from_tensor, guards_on_sizes
+
+
+def _build_guards(code: CodeType, output: Any, observer: Observer) -> tuple[Any, list[Any]]:
+    from torch._dynamo.guards import CheckFunctionManager
+
+    guarded: list[Any] = []
+
+    class Guards(CheckFunctionManager):
+        def id_ref(self, obj: object, obj_str: str) -> int:
+            """Dynamo's own would tie these guards to the life of each class and function that they name."""
+            guarded.append(obj)
+            return id(obj)
+
+    paths: dict[Any, Path | None] = {}
+    for guard in list(output.guards):
+        if observer.covers(read_guard(guard, paths)):
+            output.guards.inner.remove(guard)
+    return Guards(code, output).guard_manager.root, guarded
+
+
+def _forget_tensors(outputs: list[Any]) -> None:
+    """A weak reference to a weight makes `swap_tensors` raise, and Dynamo's last until the collector runs."""
+    for output in outputs:
+        context = output.tracing_context
+        context.tensor_to_context.clear()
+        for mode in (context.fake_mode, getattr(output, "_old_fake_mode", context.fake_mode)):
+            describer = mode.fake_tensor_converter.meta_converter.describer
+            describer.lookup_tensor.clear()
+            describer.lookup_storage.clear()
+    outputs.clear()
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Hide this thread's warnings, and torch's log of them. `catch_warnings` would hide every thread's."""
+    thread = threading.get_ident()
+
+    class InThisThread(type):
+        def __subclasscheck__(cls, category: type) -> bool:
+            return threading.get_ident() == thread
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.thread != thread or record.levelno < logging.WARNING
+
+    rule: Any = ("ignore", None, InThisThread("Hidden", (Warning,), {}), None, 0)
+    filters: Any = warnings.filters
+    loggers = [
+        x for name, x in list(logging.root.manager.loggerDict.items()) if name.partition(".")[0] == "torch"
+    ]
+    handlers = {handler for logger in loggers for handler in getattr(logger, "handlers", ())}
+    filters.insert(0, rule)
+    for handler in handlers:
+        handler.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(is_wanted)
+        for rules in (filters, warnings.filters):  # Another thread may have swapped the list.
+            with suppress(ValueError):
+                rules.remove(rule)  # type: ignore[union-attr]
+
+
+def path_of_input(node: Node) -> Path | None:
+    """Where the forward finds the value of a placeholder."""
+    source = node.meta["grapharg"].source
+    return None if source is None else path_of(source)
+
+
+def replace_input(node: Node, replacement: Node) -> None:
+    """Dynamo writes the code that fetches the inputs after the graph is compiled, for those that are left."""
+    set_example(replacement, example(node))
+    node.replace_all_uses_with(replacement)
+    node.meta.pop("grapharg").erase()
+    node.graph.erase_node(node)
 
 
 def example(node: Node) -> Any:
@@ -124,39 +338,5 @@ def example(node: Node) -> Any:
     return node.meta.get("example_value")
 
 
-def is_plain(value: Any) -> bool:
-    """Whether it stands for an ordinary tensor, and not for a subclass or a transform's wrapper."""
-    is_fake = type(value) is torch._subclasses.FakeTensor
-    return is_fake and not torch._C._functorch.is_functorch_wrapped_tensor(value)
-
-
-def was_written(node: Node) -> bool:
-    """Whether the graph changes this tensor in place. For a view, ask about its base."""
-    value = example(node)
-    is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
-    if any(is_alias(value, example(source)) for source in node.all_input_nodes):
-        return False
-    return value.is_inference() or value._version != 0
-
-
-def hint(size: Any) -> int | None:
-    """A size in the traced call, with no guard on it. One that depends on data has none."""
-    return size.node.hint if isinstance(size, torch.SymInt) else size
-
-
-def _counts_attribute_changes(version: Callable[[dict[str, Any]], Any]) -> bool:
-    module = nn.Identity()
-    attributes = vars(module)
-    before = version(attributes)
-    module.training = False
-    return bool(version(attributes) != before)
-
-
-def _always_new(dictionary: dict[str, Any]) -> object:
-    return object()
-
-
-# A value that differs whenever the dictionary has changed.
-dictionary_version = optional("torch._C:_dynamo.guards.dict_version", _always_new)
-if not _counts_attribute_changes(dictionary_version):
-    dictionary_version = _always_new
+def set_example(node: Node, value: Any) -> None:
+    node.meta["example_value"] = value

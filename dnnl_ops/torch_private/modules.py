@@ -1,28 +1,23 @@
 """What `optimize` needs to know about modules, and has no public way to ask."""
 
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules import batchnorm, dropout
 from torch.nn.modules import module as base
 from torch.utils.hooks import RemovableHandle
 
 from dnnl_ops.torch_private.eager import is_intercepted
-from dnnl_ops.torch_private.shortcuts import is_tracing
+from dnnl_ops.torch_private.shortcuts import is_tracing, optional
 
 # The dictionaries in a module's `__dict__` that hold its parts, and those that hold its hooks.
 REGISTRIES = ("_parameters", "_buffers", "_modules")
 HOOK_REGISTRIES = frozenset(name for name in vars(nn.Module()) if "_hooks" in name)
 
-# Counts a tensor's in-place changes. Inference tensors have no such counter.
-version = attrgetter("_version")
-
-
-def child(module: nn.Module, name: str) -> nn.Module | None:
-    """Also one that is there twice, which `named_children` leaves out."""
-    return module._modules.get(name)
+# Layers that compute something else in training mode.
+MODAL_LAYERS = (dropout._DropoutNd, batchnorm._NormBase, nn.MultiheadAttention, nn.RNNBase, nn.RReLU)
 
 
 def hooks(module: nn.Module) -> list[Callable[..., Any]]:
@@ -45,3 +40,21 @@ def is_observed() -> bool:
         or base._global_forward_hooks
         or base._global_forward_pre_hooks
     )
+
+
+def _counts_attribute_changes(version: Callable[[dict[str, Any]], Any]) -> bool:
+    module = nn.Identity()
+    attributes = vars(module)
+    before = version(attributes)
+    module.training = False
+    return bool(version(attributes) != before)
+
+
+def _always_new(dictionary: dict[str, Any]) -> object:
+    return object()
+
+
+# A value that differs whenever the dictionary has changed.
+dictionary_version = optional("torch._C:_dynamo.guards.dict_version", _always_new)
+if not _counts_attribute_changes(dictionary_version):
+    dictionary_version = _always_new

@@ -19,7 +19,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import dnnl_ops
-from dnnl_ops.inference import capture
+from dnnl_ops.inference.capture import cache as capture
 from dnnl_ops.versions import torch_is_old
 
 UNIT = "conv2d+batch_norm+relu"

@@ -1,0 +1,129 @@
+"""One module's captures: finds the one that fits a call, and decides when to make another."""
+
+import logging
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import nn
+
+from dnnl_ops.inference import locks
+from dnnl_ops.inference.capture.obstacles import find_obstacle, kind_of
+from dnnl_ops.inference.capture.shapes import Shapes
+from dnnl_ops.inference.capture.tracing import Capture, InvalidCall, capture, notice
+from dnnl_ops.native import Declined
+from dnnl_ops.torch_private import dynamo
+
+MOST_CAPTURES = 12  # in a row. Each takes seconds.
+_log = logging.getLogger("dnnl_ops.optimize")
+
+
+class _Thread(threading.local):
+    is_invalid = (
+        False  # whether a forward is running as written to meet an error. Its parts are not captured.
+    )
+
+
+this_thread = _Thread()
+
+
+class _Budget:
+    """Calls earn new captures. Those that run as written earn ever less, while the captures do not last."""
+
+    def __init__(self) -> None:
+        self._left, self._price = float(MOST_CAPTURES), 256
+
+    def earn(self) -> None:
+        self._left = min(self._left + 1 / 64, MOST_CAPTURES)
+
+    def spend(self) -> None:
+        if self._left < 1:
+            self._left += 1 / self._price
+            raise Declined(f"it was captured {MOST_CAPTURES} times, and has changed again")
+        self._left -= 1
+        self._price = self._price * 2 if self._left < 1 else 256
+
+    def refund(self) -> None:
+        self._left += 1
+
+
+class Captures:
+    def __init__(self, module: nn.Module) -> None:
+        self._module, self._budget, self._shapes, self._code = module, _Budget(), Shapes(), dynamo.new_code()
+        self._captures: dict[Hashable, tuple[Capture, ...]] = {}  # by the kind of call, the newest first
+        self._refusals: dict[Hashable, str] = {}
+        self._obstacle: Callable[[], str] | None = None
+        self._state: set[tuple[int, str]] = set()  # the buffers that the forward changes
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The forward's result, or Declined before any of it has had an effect."""
+        modes = (
+            torch.is_grad_enabled(),
+            torch.get_default_dtype(),
+            torch.are_deterministic_algorithms_enabled(),
+        )
+        kind = kind_of(args), kind_of(kwargs) if kwargs else (), modes
+        known = self._captures.get(kind, ())
+        for each in known:
+            if each.fits(args, kwargs):
+                self._budget.earn()
+                return each.run(args, kwargs)
+        if self._refusals and kind in self._refusals:
+            raise Declined(self._refusals[kind])
+        if this_thread.is_invalid:
+            raise Declined("the call that it is part of is invalid")
+        if self._obstacle is None or not self._obstacle():
+            self._obstacle = find_obstacle(self._module)
+        if self._obstacle is not None:
+            raise Declined(self._obstacle())
+        with locks.compiling:
+            if self._captures.get(kind, ()) is known and kind not in self._refusals:
+                self._budget.spend()
+                with notice(self._module):
+                    return self._run_first(kind, self._capture(kind, args, kwargs), args, kwargs)
+        return self.run(args, kwargs)  # Another thread was first.
+
+    def release(self) -> None:
+        """Before ops may reach the weights that no plan has been compared with, such as backward ones."""
+        for captures in self._captures.copy().values():
+            for each in captures:
+                for weight in each.watch.weights.all:
+                    weight.release()
+
+    def _capture(self, kind: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Capture:
+        for old in self._captures.get(kind, ()) if _log.isEnabledFor(logging.INFO) else ():
+            _log.info(
+                "%s is captured again. It no longer holds that %s",
+                type(self._module).__name__,
+                old.explain(args, kwargs),
+            )
+        self._captures = {
+            key: tuple(x for x in known if x.watch.holds()) for key, known in self._captures.items()
+        }
+        try:
+            return capture(self._module, self._code, self._shapes, self._state, args, kwargs)
+        except InvalidCall:
+            self._budget.refund()
+            raise
+        except Declined as why:
+            self._refusals[kind] = str(why)
+            _log.info("%s runs as written: %s", type(self._module).__name__, why)
+            raise
+
+    def _run_first(self, kind: Hashable, new: Capture, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """This run shows which buffers hold state. A capture that takes those for constants is dropped."""
+        weights = new.watch.weights.all
+        buffers = {x: (x.tensor, x.values()) for x in weights if not isinstance(x.tensor, nn.Parameter)}
+        try:
+            return new.run(args, kwargs)
+        finally:
+            for weight in weights:
+                weight.stop_protecting_if_touched()
+            state = [
+                x
+                for x, (tensor, values) in buffers.items()
+                if x.registry.get(x.name) is not tensor or x.values() != values
+            ]
+            self._state |= {(id(weight.registry), weight.name) for weight in state}
+            self._captures[kind] = (new,) * (not state) + self._captures.get(kind, ())[: MOST_CAPTURES - 1]

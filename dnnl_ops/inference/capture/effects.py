@@ -1,0 +1,135 @@
+"""Finds the ATen calls behind each node of Dynamo's graph, and from those what it changes and shares."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from dnnl_ops.inference.ops.table import BODIES, READERS
+from dnnl_ops.inference.runtime.interpreter import evaluate, name_of
+from dnnl_ops.torch_private import aten
+from dnnl_ops.torch_private.dynamo import example
+
+# These return their input or a copy, by its strides. The tracer's strides are not always the true ones.
+_MAY_ALIAS = ("reshape", "reshape_as", "flatten", "contiguous")
+_HARMLESS = ("_log_api_usage_once", "_assert", "_check", "_check_with", "_assert_scalar")
+
+
+@dataclass
+class Effects:
+    """Memory is named by numbers, which a tensor shares with all that may be its views."""
+
+    value: Any  # made of fake tensors
+    calls: list[aten.AtenCall] = field(default_factory=list)
+    obstacle: str = ""  # why the calls are not known. Such a node may do anything to its inputs.
+    holds: set[int] = field(default_factory=set)  # the memory of its results
+    creates: set[int] = field(default_factory=set)
+    writes: set[int] = field(default_factory=set)
+    is_random: bool = False
+    is_foreign: bool = False  # whether it may change more than its inputs
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
+    """`given` has the nodes that only fetch a weight or compute a size."""
+    effects: dict[Node, Effects] = {}
+    roots: dict[int, int] = {}
+    autocasts = 0
+
+    def memory(value: Any) -> set[int]:
+        storages = (aten.storage_of(tensor) for tensor in tensors_in(value) if aten.is_plain(tensor))
+        return {roots.get(storage, storage) for storage in storages}
+
+    for node in graph.nodes:
+        own = effects[node] = Effects(example(node))
+        if node.op in ("placeholder", "get_attr", "output") or node in given:
+            own.holds = memory(own.value)
+            continue
+        values = [effects[source].value for source in node.all_input_nodes]
+        reads = memory(values)
+        autocasts += {"_enter_autocast": 1, "_exit_autocast": -1}.get(name_of(node), 0)
+        own.obstacle = "it runs under autocast" if autocasts else _obstacle(node, [own.value, *values])
+        if not own.obstacle:
+            _record(node, own, effects)
+        for call in own.calls:
+            own.writes |= memory(list(aten.written_by(call)))
+            own.is_random |= (
+                torch.Tag.nondeterministic_seeded in call.op.tags and call.arguments.get("dropout_p") != 0
+            )
+            if call.op.overloadpacket.__name__ in _MAY_ALIAS and (base := memory(call.args[0])):
+                roots[aten.storage_of(call.result)] = base.pop()
+        own.holds = memory(own.value)
+        if own.obstacle:
+            own.holds, own.writes = own.holds | reads, reads
+            own.is_foreign = own.obstacle != _DATA_DEPENDENT
+        else:
+            own.creates = own.holds - reads
+            own.writes &= reads
+    return effects
+
+
+_DATA_DEPENDENT = "a size depends on a tensor's values"
+
+
+def _obstacle(node: Node, values: list[Any]) -> str:
+    tensors = list(tensors_in(values))
+    home = (getattr(node.target, "__module__", None) or "torch").split(".")
+    if (
+        aten.is_opaque(node.target)
+        or home[0] not in ("torch", "_operator", "math", "builtins")
+        or "out" in node.kwargs
+    ):
+        return "plans have no such step"
+    if not all(map(aten.is_plain, tensors)):
+        return "plans hold only dense tensors on the CPU"
+    if any(tensor.requires_grad for tensor in tensors):
+        return "it needs a gradient"
+    if aten.depends_on_data(values):
+        return _DATA_DEPENDENT
+    return "" if tensors or name_of(node) in _HARMLESS else "it may change a setting"
+
+
+def _record(node: Node, own: Effects, effects: dict[Node, Effects]) -> None:
+    fake = next(tensors_in([effects[x].value for x in (node, *node.all_input_nodes)]), None)
+    if fake is None:
+        return
+
+    def see(call: aten.AtenCall) -> None:
+        if call.op is torch.ops.aten.detach_.default:  # `torch.tensor` ends with it.
+            return
+        if (
+            torch.Tag.inplace_view in call.op.tags
+        ):  # The nodes before it no longer have the shapes that they had.
+            for other in effects.values():
+                if any(tensor is call.args[0] for tensor in tensors_in(other.value)):
+                    other.value, other.obstacle = None, "its shape is changed in place"
+        own.calls.append(call)
+
+    try:
+        value = aten.record_calls(
+            lambda: evaluate(node, lambda source: effects[source].value), fake, READERS, BODIES, see
+        )
+    except Exception:  # PyTorch runs it, whatever a fake tensor makes of it.
+        logging.getLogger("dnnl_ops.optimize").debug("%s cannot be read", node, exc_info=True)
+        value = None
+        own.obstacle = "plans have no such step"
+    is_unseen = not own.calls and not any(True for _ in tensors_in(value))
+    if (
+        own.obstacle
+        or is_unseen
+        or any(x.op.namespace != "aten" or torch.Tag.inplace_view in x.op.tags for x in own.calls)
+    ):
+        own.calls, own.obstacle = [], "plans have no such step"
+    else:
+        own.value = value

@@ -1,0 +1,44 @@
+"""What happens to a graph between its reading and its lowering. Each pass changes it in place."""
+
+import logging
+from collections.abc import Callable
+
+from dnnl_ops.inference import backends
+from dnnl_ops.inference.ir import Graph
+from dnnl_ops.inference.passes.attention import fuse_attention, split_masks
+from dnnl_ops.inference.passes.concatenation import append_in_place, concatenate_in_place
+from dnnl_ops.inference.passes.fusion import fuse
+from dnnl_ops.inference.passes.idioms import recognize_idioms
+from dnnl_ops.inference.passes.live_rows import skip_dead_rows
+from dnnl_ops.inference.passes.narrowing import narrow_to_used_rows
+from dnnl_ops.inference.passes.simplification import simplify
+
+_log = logging.getLogger("dnnl_ops.optimize")
+
+
+def choose_backends(graph: Graph) -> None:
+    for node in graph.nodes():
+        node.backend = "" if node.op == "input" else backends.choose(node)
+
+
+PASSES: list[Callable[[Graph], None]] = [
+    simplify,
+    recognize_idioms,
+    fuse_attention,
+    split_masks,
+    simplify,
+    narrow_to_used_rows,
+    skip_dead_rows,
+    fuse,
+    append_in_place,
+    concatenate_in_place,
+    choose_backends,
+]
+
+
+def run_passes(graph: Graph) -> None:
+    _log.debug("as read:\n%s", graph)
+    for each in PASSES:
+        each(graph)
+        graph.verify()
+    _log.debug("after the passes:\n%s", graph)

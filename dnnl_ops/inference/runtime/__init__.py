@@ -1,0 +1,1 @@
+"""Builds plans from the IR, checks them against PyTorch, and runs them."""
