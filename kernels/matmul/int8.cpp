@@ -78,62 +78,85 @@ bool has_vnni() {
   return kHas;
 }
 
-// The quantizer works in 256 bits in every build, so that each gives the same values.
-// Lanes 0, 1, 4 and 5 of the eight vectors are the first set, and the rest are the second.
-inline void quantize_block(const float* from, bool vnni, Block& block) {
-  const auto magnitude = [](__m256 v) { return _mm256_andnot_ps(_mm256_set1_ps(-0.f), v); };
-  const auto swap_halves = [](__m256 v) { return _mm256_permute2f128_ps(v, v, 1); };
-  __m256 x[8], pairs[4];
-  UNROLL for (int i = 0; i < 8; ++i) x[i] = _mm256_loadu_ps(from + 8 * i);
-  UNROLL for (int i = 0; i < 4; ++i) {
-    const __m256 a = magnitude(x[2 * i]), b = magnitude(x[2 * i + 1]);
-    pairs[i] = _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
-  }
-  __m256 peak = _mm256_max_ps(_mm256_max_ps(pairs[0], pairs[1]), _mm256_max_ps(pairs[2], pairs[3]));
-  peak = _mm256_max_ps(peak, swap_halves(peak));
-  peak = _mm256_max_ps(peak, _mm256_permute_ps(peak, 0x4e));
-  peak = _mm256_max_ps(_mm256_max_ps(peak, _mm256_permute_ps(peak, 0xb1)), _mm256_set1_ps(0x1p-118f));
+// The quantizer works in 256 bits in every build, so that each gives the same values. A block takes three
+// passes, each of which ends in a long wait, so several blocks go through each pass together.
+struct Draft {
+  union {
+    float values[Block::kValues];
+    __m256 x[8];  // Lanes 0, 1, 4 and 5 are the first set, and the rest are the second.
+  };
+  __m256 peak, power, inverse, factor;
 
-  // A power of two near 1 / peak keeps the squares in range.
-  const __m256 power = _mm256_and_ps(_mm256_min_ps(peak, _mm256_set1_ps(0x1p126f)), _mm256_set1_ps(INFINITY));
-  const __m256 inverse = __m256(_mm256_sub_epi32(_mm256_set1_epi32(254 << 23), __m256i(power)));
-  __m256 squares[2] = {};
-  UNROLL for (int i = 0; i < 8; ++i) x[i] *= inverse,
-      squares[i % 2] = _mm256_fmadd_ps(x[i], x[i], squares[i % 2]);
-  __m256 lengths = squares[0] + squares[1];
-  lengths += swap_halves(lengths);
-  lengths += _mm256_permute_ps(lengths, 0xb1);
-  const __m256 poison = (lengths + _mm256_permute_ps(lengths, 0x4e)) * 0.f;
-  lengths = _mm256_sqrt_ps(_mm256_max_ps(lengths, _mm256_permute_ps(lengths, 0x4e)));
-  // Rounding adds at most 1 to a pair, and sqrt(32) / 2 to a length.
-  const __m256 unit = _mm256_max_ps(peak * inverse * (1 / 127.f), lengths * (1 / 178.f)), factor = 1.f / unit;
-  block.scale = (unit * power + poison)[0];
-
-  __m256i whole[8], sums{};
-  UNROLL for (int i = 0; i < 8; ++i) whole[i] = _mm256_cvtps_epi32(x[i] * factor),
-                                     sums = _mm256_add_epi32(sums, whole[i]);
-  UNROLL for (int i = 0; i < 8; i += 4) {
-    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole[i], whole[i + 1]),
-                                             _mm256_packs_epi32(whole[i + 2], whole[i + 3]));
-    store(block.values + 8 * i,
-          _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  // The largest sum of two neighbours' magnitudes, and a power of two near it that keeps the squares in
+  // range.
+  void find_peak() {
+    const auto magnitude = [](__m256 v) { return _mm256_andnot_ps(_mm256_set1_ps(-0.f), v); };
+    peak = _mm256_set1_ps(0x1p-118f);
+    UNROLL for (int i = 0; i < 8; i += 2) {
+      const __m256 a = magnitude(x[i]), b = magnitude(x[i + 1]);
+      peak = _mm256_max_ps(_mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd), peak);
+    }
+    peak = _mm256_max_ps(peak, _mm256_permute2f128_ps(peak, peak, 1));
+    peak = _mm256_max_ps(peak, _mm256_permute_ps(peak, 0x4e));
+    peak = _mm256_max_ps(peak, _mm256_permute_ps(peak, 0xb1));
+    power = _mm256_and_ps(_mm256_min_ps(peak, _mm256_set1_ps(0x1p126f)), _mm256_set1_ps(INFINITY));
+    inverse = __m256(_mm256_sub_epi32(_mm256_set1_epi32(254 << 23), __m256i(power)));
   }
-  const auto four =
-      Vec<uint32_t, 4>(_mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1)));
-  const uint32_t first = (four[0] + four[1]) * -128, second = (four[2] + four[3]) * -128;
-  block.start = vnni ? first + second : (first & 0xffff) | second << 16;
-}
+
+  float find_scale() {
+    __m256 squares[2] = {};
+    UNROLL for (int i = 0; i < 8; ++i) squares[i % 2] =
+        _mm256_fmadd_ps(x[i] * inverse, x[i] * inverse, squares[i % 2]);
+    __m256 sums = squares[0] + squares[1];
+    sums += _mm256_permute2f128_ps(sums, sums, 1);
+    sums += _mm256_permute_ps(sums, 0xb1);
+    const __m256 others = _mm256_permute_ps(sums, 0x4e), length = _mm256_sqrt_ps(_mm256_max_ps(sums, others));
+    // Rounding adds at most 1 to a pair, and sqrt(32) / 2 to a length.
+    const __m256 unit = _mm256_max_ps(peak * inverse * (1 / 127.f), length * (1 / 178.f));
+    factor = inverse / unit;
+    return (unit * power + (sums + others) * 0.f)[0];
+  }
+
+  void round(bool vnni, Block& block) const {
+    __m256i whole[8], sums{};
+    UNROLL for (int i = 0; i < 8; ++i) whole[i] = _mm256_cvtps_epi32(x[i] * factor),
+                                       sums = _mm256_add_epi32(sums, whole[i]);
+    UNROLL for (int i = 0; i < 8; i += 4) {
+      const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(whole[i], whole[i + 1]),
+                                               _mm256_packs_epi32(whole[i + 2], whole[i + 3]));
+      store(block.values + 8 * i,
+            _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    }
+    const auto four =
+        Vec<uint32_t, 4>(_mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256(sums, 1)));
+    const uint32_t first = (four[0] + four[1]) * -128, second = (four[2] + four[3]) * -128;
+    block.start = vnni ? first + second : (first & 0xffff) | second << 16;
+  }
+};
 
 }  // namespace
 
-KERNEL void quantize(const float* row, i64 depth, Block* blocks) {
+KERNEL void quantize(const float* row, const float* factors, i64 depth, Block* blocks) {
+  constexpr i64 kTogether = 8;
   const bool vnni = has_vnni();
-  for (; depth >= Block::kValues; depth -= Block::kValues, row += Block::kValues)
-    quantize_block(row, vnni, *blocks++);
-  if (!depth) return;
-  float padded[Block::kValues] = {};
-  copy_run(padded, row, depth);
-  quantize_block(padded, vnni, *blocks);
+  for (i64 k = 0; k < depth; blocks += kTogether) {
+    Draft drafts[kTogether];
+    i64 count = 0;
+    for (; count < kTogether && k < depth; k += Block::kValues) {
+      const auto read = [&](i64 left) {
+        UNROLL for (i64 i = 0; i < Block::kValues; i += kWidth) {
+          const auto part = [&](const float* from) {
+            return i < left ? get(from + k + i, left - i) : Floats{};
+          };
+          store(drafts[count].values + i, factors ? part(row) * part(factors) : part(row));
+        }
+      };
+      depth - k >= Block::kValues ? read(Block::kValues) : read(depth - k);
+      drafts[count++].find_peak();
+    }
+    for (i64 i = 0; i < count; ++i) blocks[i].scale = drafts[i].find_scale();
+    for (i64 i = 0; i < count; ++i) drafts[i].round(vnni, blocks[i]);
+  }
 }
 
 template <>
@@ -149,12 +172,14 @@ void multiply<Block>(const Tile& tile, i64 rows, i64 vectors) {
 
 }  // namespace matmul
 
+int dnnl_ops_plan_has_vnni(void) { return matmul::has_vnni(); }
+
 int dnnl_ops_plan_quantize(const void* problem, void* const* operands, int threads) {
   using namespace matmul;
   const i64 rows = static_cast<const i64*>(problem)[0], depth = static_cast<const i64*>(problem)[1];
   parallel(threads, rows, rows * depth, [&](Span own) {
     for (i64 row = own.begin; row < own.end; ++row)
-      quantize(static_cast<const float*>(operands[0]) + row * depth, depth,
+      quantize(static_cast<const float*>(operands[0]) + row * depth, nullptr, depth,
                static_cast<Block*>(operands[1]) + row * ceil_div(depth, Block::kValues));
   });
   return PLAN_DONE;

@@ -22,7 +22,8 @@ struct Block {
 // A panel holds for each block 16 steps of four unsigned bytes in each lane, and then the lanes' scales.
 constexpr i64 kPanelBlockBytes = kColumns * (Block::kValues + sizeof(float));
 
-void quantize(const float* row, i64 depth, Block* blocks);
+// `factors` may be null.
+void quantize(const float* row, const float* factors, i64 depth, Block* blocks);
 
 // The rows are Blocks, and the depth counts them.
 template <>

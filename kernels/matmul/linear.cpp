@@ -1,28 +1,16 @@
 // Linear layers. A task is a band of rows times one panel of the weights, or a few rows times several.
+#include "linear.hpp"
+
 #include <vector>
 
 #include "elementwise/activation.hpp"
-#include "int8.hpp"
-#include "matmul.h"
+#include "elementwise/cast.hpp"
 #include "simd/stealing.hpp"
 
 namespace matmul {
 namespace {
 
 constexpr i64 kBandRows = 192, kChunkBytes = 768 * kColumns * sizeof(float);
-
-struct Layer {
-  const PlanLinear& p;
-  const float *source, *gate, *residual;
-  float* target;
-  const i64* live = nullptr;  // the rows that count, if not all
-  i64 rows = p.rows;
-  i64 panel_outputs = p.weights.gated ? kColumns / 2 : kColumns;
-  i64 panels = ceil_div(p.weights.outputs, panel_outputs);
-
-  i64 row(i64 i) const { return live ? live[i] : i; }
-  i64 outputs(i64 panel) const { return std::min(panel_outputs, p.weights.outputs - panel * panel_outputs); }
-};
 
 // Asks for the memory that `finish` will touch.
 void fetch_results(const Layer& layer, Span rows, i64 panel) {
@@ -38,13 +26,20 @@ void fetch_results(const Layer& layer, Span rows, i64 panel) {
   fetch(layer.residual, layer.p.residual_pitch);
 }
 
-KERNEL void finish(const Layer& original, Span rows, i64 panel, float* sums, i64 pitch) {
-  const Layer layer = original;  // The stores below cannot change these copies.
-  const PlanLinear p = layer.p;
+KERNEL void finish(const Layer& layer, Span rows, i64 panel, float* sums, i64 pitch) {
+  const PlanLinear p = layer.p;  // The stores below cannot change these copies.
+  const float *gate = layer.gate, *residual = layer.residual;
+  float* const target = layer.target;
   const i64 column = panel * layer.panel_outputs, outputs = layer.outputs(panel);
   const bool clamps = p.activation.kind == PLAN_CLAMP;
   const Floats low = splat(clamps ? float(p.activation.alpha) : -INFINITY);
   const Floats high = splat(clamps ? float(p.activation.beta) : INFINITY);
+  for (i64 i = 0; layer.residual_first && i < rows.size(); ++i) {
+    const float* from = residual + layer.row(rows.begin + i) * p.residual_pitch + column;
+    for (i64 c = 0; c < outputs; c += kWidth)
+      store(sums + i * pitch + c, get(sums + i * pitch + c) + get(from + c, outputs - c));
+  }
+  if (layer.residual_first) residual = nullptr;
   if (!clamps) activate(layer.p.activation, sums, pitch, rows.size(), round_up(outputs, kWidth));
   const auto write = [&](i64 count, bool gated, bool has_gate) {
     for (i64 i = rows.begin; i < rows.end; ++i, sums += pitch) {
@@ -53,22 +48,22 @@ KERNEL void finish(const Layer& original, Span rows, i64 panel, float* sums, i64
         if (c >= count) break;
         Floats v = clamp(get(sums + c), low, high);
         if (gated) v *= get(sums + kColumns / 2 + c);
-        if (has_gate) v *= get(layer.gate + row * p.gate_pitch + column + c, count - c);
-        if (layer.residual) v += get(layer.residual + row * p.residual_pitch + column + c, count - c);
-        put(layer.target + row * p.target_pitch + column + c, v, count - c);
+        if (has_gate) v *= get(gate + row * p.gate_pitch + column + c, count - c);
+        if (residual) v += get(residual + row * p.residual_pitch + column + c, count - c);
+        put(target + row * p.target_pitch + column + c, v, count - c);
       }
     }
   };
-  outputs == kColumns && !layer.gate ? write(kColumns, false, false)
-                                     : write(outputs, p.weights.gated, layer.gate);
+  outputs == kColumns && !gate ? write(kColumns, false, false) : write(outputs, p.weights.gated, gate);
 }
 
 // The tasks of one thread.
 template <class Cell>
 class Worker {
-  // Depth counts the elements of a row: floats, or Blocks.
+  // Depth counts the elements of a row: floats, Pairs or Blocks.
   static constexpr bool kQuantizes = std::is_same_v<Cell, Block>;
-  using Element = std::conditional_t<kQuantizes, Block, float>;
+  static constexpr bool kEncodes = kQuantizes || std::is_same_v<Cell, Pair>;
+  using Element = std::conditional_t<kEncodes, Cell, float>;
   static constexpr i64 kStepBytes = kQuantizes ? kPanelBlockBytes : kColumns * sizeof(Cell);
 
  public:
@@ -78,12 +73,14 @@ class Worker {
     if (band.begin == band_.begin) return;
     band_ = band;
     for (i64 i = 0; i < band.size(); ++i) {
-      const float* row = layer_.source + layer_.row(band.begin + i) * layer_.p.source_pitch;
-      if constexpr (kQuantizes) {
-        Block* blocks = reinterpret_cast<Block*>(sums_ + kBandRows * kColumns) + i * depth_;
-        quantize(row, weights_.depth, blocks), rows_[i] = blocks;
+      const i64 row = layer_.row(band.begin + i), offset = row * layer_.p.source_pitch;
+      if constexpr (kEncodes) {
+        char* to = reinterpret_cast<char*>(sums_ + kBandRows * kColumns) + i * depth_ * sizeof(Cell);
+        layer_.encoded_row ? layer_.encoded_row(row, to)
+                           : encode(weights_, layer_.source + offset, weights_.depth, to);
+        rows_[i] = reinterpret_cast<Cell*>(to);
       } else {
-        rows_[i] = row;
+        rows_[i] = layer_.source + offset;
       }
     }
   }
@@ -136,20 +133,20 @@ class Worker {
 
   const Layer& layer_;
   const PlanWeights& weights_ = layer_.p.weights;
-  const i64 depth_ = kQuantizes ? ceil_div(weights_.depth, Block::kValues) : weights_.depth;
+  const i64 depth_ = kEncodes ? encoded_bytes(weights_, weights_.depth) / sizeof(Cell) : weights_.depth;
   const i64 panel_bytes_ = round_up(depth_, std::is_same_v<Cell, BFloat16> ? 2 : 1) * kStepBytes;
-  float* const sums_ = workspace(kBandRows * kColumns + kQuantizes * std::min(kBandRows, layer_.rows) *
-                                                            depth_ * sizeof(Block) / sizeof(float));
+  float* const sums_ = workspace(kBandRows * kColumns + kEncodes * std::min(kBandRows, layer_.rows) * depth_ *
+                                                            sizeof(Cell) / sizeof(float));
   alignas(kLine) float biases_[most_panels(1) * kColumns];
   Span band_{-1, -1};
   const Element* rows_[kBandRows];
 };
 
 // The number of bands that lets the busiest thread end soonest. Reading a panel costs as much as a few rows,
-// and quantizing a row as much as a few panels.
+// and encoding a row as much as a few panels.
 i64 count_bands(const Layer& layer, int threads) {
   const i64 fewest = ceil_div(layer.rows, kBandRows);
-  const i64 row_cost = layer.p.weights.format == PLAN_WEIGHTS_INT8 ? 2 : 0;
+  const i64 row_cost = layer.p.weights.format >= PLAN_PRODUCTS_BFLOAT16 ? 2 : 0;
   i64 best = fewest, least = INT64_MAX;
   for (i64 bands = fewest; bands < fewest + threads && bands <= layer.rows; ++bands) {
     const i64 panels = ceil_div(bands * layer.panels, threads) + row_cost * ceil_div(bands, threads);
@@ -160,7 +157,7 @@ i64 count_bands(const Layer& layer, int threads) {
 }
 
 template <class Cell>
-void run(const Layer& layer, int threads) {
+void run_in(const Layer& layer, int threads) {
   const i64 bands = count_bands(layer, threads), tallest = ceil_div(layer.rows, bands);
   // A band's first tasks are groups of panels, if its rows are few. The rest are single panels.
   const i64 together = most_panels(tallest), groups = together > 1 ? layer.panels / together : 0;
@@ -177,6 +174,25 @@ void run(const Layer& layer, int threads) {
 }
 
 }  // namespace
+
+void run(const Layer& layer, int threads) {
+  constexpr decltype(&run) kFormats[] = {run_in<float>, run_in<BFloat16>, run_in<Half>, run_in<Pair>,
+                                         run_in<Block>};
+  kFormats[layer.p.weights.format](layer, threads);
+}
+
+i64 encoded_bytes(const PlanWeights& weights, i64 depth) {
+  return weights.format == PLAN_PRODUCTS_INT8 ? ceil_div(depth, Block::kValues) * sizeof(Block)
+                                              : ceil_div(depth, 2) * sizeof(Pair);
+}
+
+void encode(const PlanWeights& weights, const float* row, i64 depth, char* to) {
+  if (weights.format == PLAN_PRODUCTS_INT8)
+    return quantize(row, weights.factors, depth, reinterpret_cast<Block*>(to));
+  write_cells(PLAN_BFLOAT16, to, 0, 1, depth, row);
+  if (depth % 2) store(to + depth * sizeof(BFloat16), BFloat16{});
+}
+
 }  // namespace matmul
 
 int dnnl_ops_plan_linear_panel(void) { return matmul::kColumns; }
@@ -194,7 +210,6 @@ int dnnl_ops_plan_linear(const void* problem, void* const* operands, int threads
     if (live.empty()) return PLAN_DONE;
     layer.live = live.data(), layer.rows = live.size();
   }
-  constexpr decltype(&run<float>) kFormats[] = {run<float>, run<BFloat16>, run<Half>, run<Block>};
-  kFormats[p.weights.format](layer, threads);
+  run(layer, threads);
   return PLAN_DONE;
 }

@@ -1,14 +1,19 @@
 /* Matrix products. */
 #pragma once
 
-#include "elementwise/elementwise.h"
+#include "convolution/convolution.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* The first three compute in float32. The last quantizes each row as int8.hpp says. */
-enum { PLAN_WEIGHTS_FLOAT32, PLAN_WEIGHTS_BFLOAT16, PLAN_WEIGHTS_FLOAT16, PLAN_WEIGHTS_INT8 };
+enum {
+  PLAN_WEIGHTS_FLOAT32, /* These three multiply in float32. */
+  PLAN_WEIGHTS_BFLOAT16,
+  PLAN_WEIGHTS_FLOAT16,
+  PLAN_PRODUCTS_BFLOAT16, /* These two encode the rows as well: rounded, or quantized as int8.hpp says. */
+  PLAN_PRODUCTS_INT8,
+};
 
 /* A linear layer's constants, as dnnl_ops/native/matmul.py packs them. */
 typedef struct {
@@ -17,6 +22,7 @@ typedef struct {
   int64_t format;
   const void* panels;
   const float* bias;
+  const float* factors; /* If given, they multiply a row before it is quantized. */
 } PlanWeights;
 
 /* target = activation(source weights + bias) * gate + residual
@@ -32,6 +38,22 @@ typedef struct {
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_linear;
 /* The outputs in a panel of packed weights. */
 DNNL_OPS_EXPORT int dnnl_ops_plan_linear_panel(void);
+
+/* Whether this CPU multiplies bfloat16 faster than float32, and int8 with VNNI. */
+DNNL_OPS_EXPORT int dnnl_ops_plan_has_fast_bfloat16(void);
+DNNL_OPS_EXPORT int dnnl_ops_plan_has_vnni(void);
+
+/* A convolution of one group, as a linear layer on its windows, in a format that encodes rows. Each pixel is
+   encoded by itself, and the weights' depth counts the zeros that fill its last pair or block.
+   Operands: source, target, residual, as in convolution.h. */
+typedef struct {
+  int64_t batch, channels, source_pitch, target_pitch, residual_pitch, residual_last;
+  PlanAxis axes[3];
+  PlanActivation activation;
+  PlanWeights weights;
+} PlanWindows;
+
+DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_windows;
 
 /* Turns dense rows of float32 into int8.hpp's Blocks. The problem is the number of rows and their depth.
    Operands: source, target. */

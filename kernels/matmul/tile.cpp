@@ -2,17 +2,31 @@
 
 #include <array>
 
+#include "matmul.h"
 #include "simd/transpose.hpp"
 
 namespace matmul {
 namespace {
 
-// As assembly, each sum stays in its register. GCC would move them about, and spill some.
-inline void add_product(Floats& sum, Floats a, Floats b) {
-  asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-}
-
 constexpr Vec<uint32_t> kUpper = Vec<uint32_t>{} + 0xffff0000;
+
+// Pairs for a CPU that has the instruction for them. Any other takes two products in its place.
+enum class NativePair : uint32_t {};
+bool has_bfloat16() { return VECTOR_BYTES == 64 && __builtin_cpu_supports("avx512bf16"); }
+
+// As assembly, each sum stays in its register. GCC would move them about, and spill some.
+template <class Cell>
+inline void add_product(Floats& sum, Floats a, Floats b) {
+  using Bits = Vec<uint32_t>;
+  if constexpr (std::is_same_v<Cell, NativePair>) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  } else if constexpr (std::is_same_v<Cell, Pair>) {
+    add_product<float>(sum, Floats(Bits(a) & kUpper), Floats(Bits(b) & kUpper));
+    add_product<float>(sum, Floats(Bits(a) << 16), Floats(Bits(b) << 16));
+  } else {
+    asm("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  }
+}
 
 // One vector of a panel, at the even or the odd step of a pair in depth.
 template <class Cell>
@@ -22,7 +36,8 @@ Floats read_columns(const char* pair, i64 pitch, int odd, int vector) {
     if (odd) asm("vandps %1, %0, %0" : "+v"(both) : "m"(kUpper));  // No register is free for the mask.
     return Floats(odd ? both : both << 16);
   } else {
-    return Cells<Cell, float>::load(reinterpret_cast<const Cell*>(pair) + odd * pitch + vector * kWidth);
+    using Lane = std::conditional_t<sizeof(Cell) == sizeof(float), float, Cell>;
+    return Cells<Lane, float>::load(reinterpret_cast<const Lane*>(pair) + odd * pitch + vector * kWidth);
   }
 }
 
@@ -43,12 +58,13 @@ KERNEL void multiply_tile(const Tile& tile) {
       };
       if constexpr (Vectors > kVectors) {
         UNROLL for (int v = 0; v < Vectors; ++v) {
-          UNROLL for (int r = 0; r < Rows; ++r) add_product(sums[r][v], splat(rows[r][k + odd]), columns(v));
+          UNROLL for (int r = 0; r < Rows; ++r)
+              add_product<Cell>(sums[r][v], splat(rows[r][k + odd]), columns(v));
         }
       } else {
         UNROLL for (int r = 0; r < Rows; ++r) {
           UNROLL for (int v = 0; v < Vectors; ++v)
-              add_product(sums[r][v], splat(rows[r][k + odd]), columns(v));
+              add_product<Cell>(sums[r][v], splat(rows[r][k + odd]), columns(v));
         }
       }
     };
@@ -81,6 +97,9 @@ constexpr auto tile_of_shape() {
 
 template <class Cell>
 void multiply(const Tile& tile, i64 rows, i64 vectors) {
+  if constexpr (VECTOR_BYTES == 64 && std::is_same_v<Cell, Pair>) {
+    if (has_bfloat16()) return multiply<NativePair>(tile, rows, vectors);
+  }
   static constexpr auto kTable = with_indices<kRows*(kVectors + 2)>([](auto... i) {
     return std::array{
         tile_of_shape<Cell, decltype(i)::value % kRows + 1, decltype(i)::value / kRows + 1>()...};
@@ -92,6 +111,7 @@ void multiply(const Tile& tile, i64 rows, i64 vectors) {
 template void multiply<float>(const Tile&, i64, i64);
 template void multiply<BFloat16>(const Tile&, i64, i64);
 template void multiply<Half>(const Tile&, i64, i64);
+template void multiply<Pair>(const Tile&, i64, i64);
 
 KERNEL void pack_columns(const float* const* runs, i64 count, i64 depth, float* panel, i64 pitch) {
   for (i64 first = 0; first < count; first += kWidth) {
@@ -108,3 +128,6 @@ KERNEL void pack_columns(const float* const* runs, i64 count, i64 depth, float* 
 }
 
 }  // namespace matmul
+
+// Intel's cores take as long for the instruction as for its two products in float32.
+int dnnl_ops_plan_has_fast_bfloat16(void) { return matmul::has_bfloat16() && __builtin_cpu_is("amd"); }

@@ -16,6 +16,9 @@ constexpr i64 kRun = 128;
 // streams faster than one.
 constexpr int most_panels(i64 rows) { return rows == 1 ? 4 : rows <= 3 ? 2 : 1; }
 
+// Two bfloat16 that follow each other in depth. Both factors can be made of these.
+enum class Pair : uint32_t {};
+
 // sums = start + rows * panels
 struct Tile {
   const void* rows[kRows];
@@ -35,7 +38,7 @@ struct Tile {
 alignas(64) inline constexpr float kZeros[most_panels(1) * kColumns] = {};
 
 // `vectors` are those of one panel or of most_panels(rows). Only float32 can take part of a panel.
-// A panel of BFloat16 holds two steps in depth in each lane.
+// A panel of BFloat16 holds Pairs too, and is multiplied with rows of floats.
 template <class Cell = float>
 void multiply(const Tile& tile, i64 rows, i64 vectors);
 

@@ -5,11 +5,14 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from support.convolution import pixels
 from support.steps import assert_sums, guarded, run, spaced
 from torch.testing import assert_close
 
 from dnnl_ops.native import matmul
+from dnnl_ops.native.convolution import Axis
 from dnnl_ops.native.elementwise import IDENTITY, RELU, Activation, Function
+from dnnl_ops.native.matmul import Format
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -30,7 +33,9 @@ def linear(x, weights, activation=IDENTITY, gate=None, residual=None, live=None)
     target = torch.full((len(x), weights.outputs), 7.0)
     operands = [None if each is None else spaced(each) for each in (x, target, gate, residual)]
     pitches = [0 if each is None else each.stride(0) for each in operands]
-    weights = weights._replace(panels=guarded(weights.panels), bias=guarded(weights.bias))
+    weights = weights._replace(
+        panels=guarded(weights.panels), bias=guarded(weights.bias), factors=guarded(weights.factors)
+    )
     return run(matmul.LINEAR, matmul.Linear(len(x), *pitches, activation, weights), [*operands, live], 1)
 
 
@@ -49,17 +54,32 @@ def test_linear_is_within_the_bound_and_rows_are_independent(rows, depth, output
 
 
 @each_shape
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_narrow_weights_compute_as_float32_does(rows, depth, outputs, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "format"),
+    [(torch.bfloat16, Format.BFLOAT16_WEIGHTS), (torch.float16, Format.FLOAT16_WEIGHTS)],
+    ids=str,
+)
+def test_narrow_weights_compute_as_float32_does(rows, depth, outputs, dtype, format):
     x, weight, bias = torch.randn(rows, depth), torch.randn(depth, outputs).T, torch.randn(outputs)
     x[0, -1], weight[0, -1] = math.inf, math.nan
     expected = linear(x, matmul.pack(weight.to(dtype), bias))
-    assert_close(linear(x, matmul.pack(weight, bias, dtype=dtype)), expected, rtol=0, atol=0, equal_nan=True)
+    assert_close(
+        linear(x, matmul.pack(weight, bias, format=format)), expected, rtol=0, atol=0, equal_nan=True
+    )
+
+
+@each_shape
+def test_bfloat16_products_are_those_of_the_rounded_factors(rows, depth, outputs):
+    x, weight, bias = torch.randn(rows, depth), torch.randn(outputs, depth), torch.randn(outputs)
+    x[1:2, -1] = math.nan
+    result = linear(x, matmul.pack(weight, bias, format=Format.BFLOAT16))
+    x, weight, bias = x.bfloat16().double(), weight.bfloat16().double(), bias.double()
+    assert_sums(result, F.linear(x, weight, bias), F.linear(x.abs(), weight.abs(), bias.abs()), depth)
 
 
 def check_int8(x, weight, bias):
     """Against exact integer sums. An error of one in any of them is beyond the bound."""
-    result = linear(x, matmul.pack(weight, bias, dtype=torch.int8))
+    result = linear(x, matmul.pack(weight, bias, format=Format.INT8))
     (x, x_scales), (weight, scales) = matmul.quantize(x), matmul.quantize(weight)
     terms = torch.einsum("rbk,obk->rob", x.long(), weight.long()) * (x_scales.double().mT * scales[..., 0])
     assert_sums(result, terms.sum(-1) + bias, terms.abs().sum(-1) + bias.abs(), terms.shape[-1])
@@ -70,7 +90,14 @@ def check_int8(x, weight, bias):
 def test_int8_sums_are_exact_and_rows_are_independent(rows, depth, outputs):
     x, weight, bias = torch.randn(rows, depth), torch.randn(depth, outputs).T, torch.randn(outputs)
     result = check_int8(x, weight, bias)
-    assert torch.equal(linear(x[-1:], matmul.pack(weight, bias, dtype=torch.int8)), result[-1:])
+    assert torch.equal(linear(x[-1:], matmul.pack(weight, bias, format=Format.INT8)), result[-1:])
+
+
+@pytest.mark.parametrize("depth", [5, 64, 139])
+def test_factors_move_from_the_weight_to_the_rows(depth):
+    x, weight, factors = torch.randn(7, depth), torch.randn(20, depth), torch.rand(depth) + 0.1
+    expected = linear(x * factors, matmul.pack(weight / factors, format=Format.INT8))
+    assert torch.equal(linear(x, matmul.pack(weight, format=Format.INT8, factors=factors)), expected)
 
 
 def extreme_rows():
@@ -110,18 +137,20 @@ def test_quantized_values_are_close_at_any_size(size):
 def test_int8_gives_nan_for_what_is_not_finite_and_zero_for_zeros(value):
     x, weight = torch.randn(102, 100), torch.randn(20, 100)
     x.fill_diagonal_(value)[100:], weight[3, 70] = 0, value
-    result = linear(x, matmul.pack(weight, dtype=torch.int8))
+    result = linear(x, matmul.pack(weight, format=Format.INT8))
     expected = torch.zeros(102, 20)
     expected[:100] = expected[:, 3] = math.nan
     assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("dtype", matmul.FORMATS, ids=str)
+@pytest.mark.parametrize("format", Format)
 @pytest.mark.parametrize("rows", [1, 3, 20])
-def test_a_gated_layer_is_the_product_of_two(dtype, rows):
+def test_a_gated_layer_is_the_product_of_two(format, rows):
     x, (weight, up), (bias, up_bias) = torch.randn(rows, 131), torch.randn(2, 150, 131), torch.randn(2, 150)
-    first, second = (linear(x, matmul.pack(*layer, dtype=dtype)) for layer in ((weight, bias), (up, up_bias)))
-    assert torch.equal(linear(x, matmul.pack(weight, bias, up, up_bias, dtype), RELU), first.relu() * second)
+    first, second = (
+        linear(x, matmul.pack(*layer, format=format)) for layer in ((weight, bias), (up, up_bias))
+    )
+    assert torch.equal(linear(x, matmul.pack(weight, bias, up, up_bias, format), RELU), first.relu() * second)
 
 
 def test_a_large_weight_is_packed_in_pieces():
@@ -154,13 +183,58 @@ def test_epilogue(rows, depth, outputs, activation, function, gated):
 
 
 @pytest.mark.parametrize(("rows", "share"), [(1, 0), (9, 0), (9, 0.2), (30, 0.5), (500, 0.9)])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.int8], ids=str)
-def test_dead_rows_are_left_alone(rows, share, dtype):
-    x, weights = torch.randn(rows, 200), matmul.pack(torch.randn(50, 200), dtype=dtype)
+@pytest.mark.parametrize("format", [Format.FLOAT32, Format.INT8])
+def test_dead_rows_are_left_alone(rows, share, format):
+    x, weights = torch.randn(rows, 200), matmul.pack(torch.randn(50, 200), format=format)
     residual, live = torch.randn(rows, 50), torch.rand(rows) < share
     expected = linear(x, weights, residual=residual).where(live[:, None], 7)
     x[~live] = math.nan
     assert torch.equal(linear(x, weights, residual=residual, live=live), expected)
+
+
+def encoded(x, format):
+    """The values that stand for an image's channels, or a weight's."""
+    if format is Format.BFLOAT16:
+        return x.bfloat16().double()
+    rows = x.movedim(1, -1)
+    values, scales = matmul.quantize(rows.flatten(0, -2))
+    return (values.double() * scales).flatten(1)[:, : x.shape[1]].view(rows.shape).movedim(-1, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "padding", "dilation"),
+    [
+        ((2, 64, 15, 14), (1, 1), 1, 0, 1),
+        ((1, 70, 1, 1), (1, 1), 1, 0, 1),
+        ((2, 130, 7, 8), (1, 1), 2, 1, 1),
+        ((2, 65, 13, 17), (3, 3), 1, 1, 1),
+        ((1, 128, 9, 8), (2, 3), 2, 3, 2),
+        ((2, 7, 40), (5,), 3, 2, 1),
+        ((1, 48, 4, 5, 6), (3, 2, 3), 1, 1, 1),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("format", [Format.BFLOAT16, Format.INT8])
+@pytest.mark.parametrize("residual_last", [False, True])
+def test_windows(shape, kernel, stride, padding, dilation, format, residual_last):
+    x, weight, bias = torch.randn(shape), torch.randn(37, shape[1], *kernel), torch.randn(37)
+    factors = torch.rand(shape[1]) + 0.5 if format is Format.INT8 else None
+    scale = 1 if factors is None else factors.view(-1, *[1] * len(kernel))
+    convolve = getattr(F, f"conv{len(kernel)}d")
+    rounded = encoded(x * scale, format), encoded(weight / scale, format), bias.double()
+    sums, magnitudes = (convolve(*each, stride, padding, dilation) for each in (rounded, map(abs, rounded)))
+    residual = torch.randn(sums.shape)
+    axes = [
+        Axis(*sizes, stride, padding, dilation)
+        for sizes in zip(shape[2:], sums.shape[2:], kernel, strict=True)
+    ]
+    problem = matmul.Windows(
+        *(*shape[:2], shape[1] + 1, 39, 40, residual_last, [Axis()] * (3 - len(axes)) + axes, RELU),
+        matmul.pack_windows(weight, bias, format, factors),
+    )
+    result = run(matmul.WINDOWS, problem, [pixels(x, 1), pixels(residual * 0, 2), pixels(residual, 3)], 1)
+    exact = sums.relu() + residual if residual_last else (sums + residual).relu()
+    assert_sums(result, exact, magnitudes + residual.abs(), weight[0].numel())
 
 
 LAYOUTS = {
