@@ -70,6 +70,7 @@ def record_calls(
     """Run the function on tensors like `fake`. Ops that are not `whole` are replaced by their `bodies`."""
     with (
         fake.fake_mode,
+        fake.fake_mode.shape_env.suppress_guards(),  # Dynamo has made those that the sizes need.
         torch._C._AutoDispatchBelowADInplaceOrView(),
         enable_python_dispatcher(),
         _Recorder(whole, bodies, see),

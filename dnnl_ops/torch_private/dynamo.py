@@ -11,7 +11,7 @@ import logging
 import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from types import CodeType, FunctionType
@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 
 from dnnl_ops.torch_private.guards import Guard, Path, path_of, read_guard
+from dnnl_ops.torch_private.symbols import Generality, generalize
 
 _numbers = count()
 _SETTINGS = {
@@ -40,12 +41,16 @@ class Abort(BaseException):
     """Ends a trace from a callback. Dynamo would take an Exception for the traced program's."""
 
 
+class NeedsFixedSizes(Abort):
+    pass
+
+
 class Observer(Protocol):
     def meet(self, value: Any) -> None:
         """Dynamo is about to use an object of the program's."""
 
-    def choose_dynamic(self, path: Path | None, tensor: Tensor) -> tuple[Sequence[bool], bool]:
-        """Which of an input's sizes are variables, and whether the graph must take it with any strides."""
+    def generalize(self, path: Path | None, tensor: Tensor) -> Generality:
+        """Which inputs the graph must take in place of this one."""
 
     def compile(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         """The function that stands for the graph. It takes the placeholders that are left in it."""
@@ -98,7 +103,11 @@ def is_invalid_call(error: BaseException) -> bool:
 
 def may_need_fixed_sizes(error: BaseException) -> bool:
     """Whether a trace may have failed only because a size was a variable."""
-    return is_invalid_call(error) or (not re.search("[Dd]ata.dependent", str(error)) and "Sym" in str(error))
+    return (
+        is_invalid_call(error)
+        or "Guard failed" in str(error)
+        or (not re.search("[Dd]ata.dependent", str(error)) and "Sym" in str(error))
+    )
 
 
 def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Trace:
@@ -201,61 +210,13 @@ def _metrics(context: Any) -> Iterator[None]:
 
 
 def _observe(output: Any, observer: Observer) -> None:
-    from torch._dynamo.source import TensorProperty, TensorPropertySource
-    from torch.fx.experimental.symbolic_shapes import DimDynamic, TrackedFake
-
     class Effects(type(output.side_effects)):  # type: ignore[misc]
         def __contains__(self, value: Any) -> bool:  # The first thing that Dynamo asks about any object.
             observer.meet(value)
             return bool(super().__contains__(value))
 
     output.side_effects.__class__ = Effects
-    mode, any_strides = output.tracing_context.fake_mode, set()
-    make_fake, produce_guards = mode.from_tensor, output.shape_env.produce_guards_verbose
-
-    def from_tensor(tensor: Tensor, **options: Any) -> Any:
-        context, source = options.get("symbolic_context"), options.get("source")
-        if context is not None and source is not None and type(tensor) is Tensor and not tensor.requires_grad:
-            dynamic, is_strided = observer.choose_dynamic(path_of(source), tensor)
-            # Equal sizes of such tensors share one variable. A cache's layers would else bring hundreds.
-            variable = DimDynamic.DUCK if is_strided else DimDynamic.DYNAMIC
-            context.dynamic_sizes[:] = [variable if varies else DimDynamic.STATIC for varies in dynamic]
-            context.constraint_sizes[:] = [None] * tensor.ndim
-            if is_strided:
-                any_strides.add(source)
-                context.dynamic_strides[:] = [DimDynamic.INFER_STRIDE] * tensor.ndim
-                context.constraint_strides[:] = [None] * tensor.ndim
-                tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-            elif tensor._is_view():  # Its base would be guarded too.
-                tensor = tensor.detach()
-        return make_fake(tensor, **options)
-
-    def guards_on_sizes(fakes: Any, sources: Any, *args: Any, input_contexts: Any, **options: Any) -> Any:
-        kept = []
-        for fake, source, context in zip(fakes, sources, input_contexts, strict=True):
-            if source not in any_strides:
-                kept.append(TrackedFake(fake, source, context))
-                continue
-            for dim, size in enumerate(fake.shape):
-                kept.append(TrackedFake(size, TensorPropertySource(source, TensorProperty.SIZE, dim), None))
-        contexts = [x.symbolic_context for x in kept]
-        return produce_guards(
-            [x.fake for x in kept], [x.source for x in kept], *args, input_contexts=contexts, **options
-        )
-
-    def create_symbol(value: Any, source: Any, *args: Any, **options: Any) -> Any:
-        """A batch of 1 and a length of 1 must not share a variable."""
-        shared = output.shape_env.val_to_var
-        try:
-            if getattr(source, "base", None) in any_strides:
-                output.shape_env.val_to_var = by_dimension.setdefault(source.idx, {})
-            return make_symbol(value, source, *args, **options)
-        finally:
-            output.shape_env.val_to_var = shared
-
-    by_dimension: dict[int, dict[int, Any]] = {}
-    make_symbol, output.shape_env.create_symbol = output.shape_env.create_symbol, create_symbol
-    mode.from_tensor, output.shape_env.produce_guards_verbose = from_tensor, guards_on_sizes
+    generalize(output, observer.generalize)
 
 
 def _build_guards(code: CodeType, output: Any, observer: Observer) -> tuple[Any, list[Any]]:

@@ -92,8 +92,8 @@ class Captures:
                     weight.release()
 
     def _capture(self, kind: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Capture:
-        for old in self._captures.get(kind, ()) if _log.isEnabledFor(logging.INFO) else ():
-            _log.info(
+        for old in self._captures.get(kind, ()) if _log.isEnabledFor(logging.DEBUG) else ():
+            _log.debug(
                 "%s is captured again. It no longer holds that %s",
                 type(self._module).__name__,
                 old.explain(args, kwargs),

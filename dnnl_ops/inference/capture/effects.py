@@ -1,7 +1,7 @@
 """Finds the ATen calls behind each node of Dynamo's graph, and from those what it changes and shares."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +12,12 @@ from torch.fx import Graph, Node
 from dnnl_ops.inference.ops.table import BODIES, READERS
 from dnnl_ops.inference.runtime.interpreter import evaluate, name_of
 from dnnl_ops.torch_private import aten
-from dnnl_ops.torch_private.dynamo import example
+from dnnl_ops.torch_private.dynamo import NeedsFixedSizes, example
 
 # These return their input or a copy, by its strides. The tracer's strides are not always the true ones.
 _MAY_ALIAS = ("reshape", "reshape_as", "flatten", "contiguous")
 _HARMLESS = ("_log_api_usage_once", "_assert", "_check", "_check_with", "_assert_scalar")
+_DATA_DEPENDENT = "a size depends on a tensor's values"
 
 
 @dataclass
@@ -36,8 +37,8 @@ class Effects:
 def tensors_in(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
+    elif isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
             yield from tensors_in(item)
 
 
@@ -67,6 +68,8 @@ def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
             own.is_random |= (
                 torch.Tag.nondeterministic_seeded in call.op.tags and call.arguments.get("dropout_p") != 0
             )
+            if call.op.overloadpacket.__name__ == "squeeze":
+                _guard_rank(call)
             if call.op.overloadpacket.__name__ in _MAY_ALIAS and (base := memory(call.args[0])):
                 roots[aten.storage_of(call.result)] = base.pop()
         own.holds = memory(own.value)
@@ -79,7 +82,12 @@ def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
     return effects
 
 
-_DATA_DEPENDENT = "a size depends on a tensor's values"
+def _guard_rank(call: aten.AtenCall) -> None:
+    """A trace takes a variable size for more than 1, with no guard. Asking makes one."""
+    shape, dims = call.args[0].shape, call.arguments.get("dim")
+    chosen = range(len(shape)) if dims is None else [dims] if isinstance(dims, int) else dims
+    if shape and len(shape) - sum(bool(shape[dim] == 1) for dim in chosen) != call.result.ndim:
+        raise NeedsFixedSizes
 
 
 def _obstacle(node: Node, values: list[Any]) -> str:

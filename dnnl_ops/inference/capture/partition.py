@@ -58,7 +58,7 @@ class Partition:
         self,
         module: GraphModule,
         weights: dict[Node, Weight],
-        any_strides: Container[Node],
+        caches: Container[Node],
         refresh: Callable[[], None],
     ) -> None:
         """`refresh` brings the weights up to date, which is needed after an op that may have changed them."""
@@ -70,7 +70,7 @@ class Partition:
         self._order = {node: index for index, node in enumerate(graph.nodes)}
         self._written = {memory for own in effects.values() for memory in own.writes}
         self._created = {memory for own in effects.values() for memory in own.creates}
-        self._module, self._any_strides, self._refresh = module, any_strides, refresh
+        self._module, self._caches, self._refresh = module, caches, refresh
         self._reader, self._outer, self._region = Reader(), _Copy(), _OpenRegion()
         self._constants: dict[Node, Any] = {
             node: self._reader.typed("constant", effects[node].value, value=weight)
@@ -128,7 +128,7 @@ class Partition:
             nodes = region.members.get(source) or self._constants.get(source) or region.inputs.get(source)
             if nodes is None and isinstance(theirs.value, Tensor):
                 nodes = region.inputs[source] = self._reader.typed(
-                    "input", theirs.value, any_strides=source in self._any_strides or None
+                    "input", theirs.value, is_cache=source in self._caches or None
                 )
             require(nodes or source in self._given, "plans have no such step")
             for tensor, each in zip(

@@ -1,9 +1,11 @@
 """One capture of a forward: its trace, what runs its graph, and the test of whether it still holds."""
 
+import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -11,8 +13,9 @@ from torch import Tensor, nn
 from torch.fx import GraphModule
 
 from dnnl_ops.inference.capture import trust
+from dnnl_ops.inference.capture.effects import tensors_in
 from dnnl_ops.inference.capture.partition import Partition
-from dnnl_ops.inference.capture.shapes import Shapes
+from dnnl_ops.inference.capture.shapes import Guess, Shapes
 from dnnl_ops.inference.capture.watch import Watch
 from dnnl_ops.inference.runtime import growth
 from dnnl_ops.inference.runtime.region import PlanError
@@ -20,8 +23,10 @@ from dnnl_ops.native import Declined
 from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private import dynamo
 from dnnl_ops.torch_private.guards import Guard, Path
+from dnnl_ops.torch_private.symbols import Generality
 
 _NOTICE_SECONDS = 2.0
+_log = logging.getLogger("dnnl_ops.optimize")
 
 
 class InvalidCall(Declined):
@@ -51,9 +56,9 @@ class Capture:
 
 
 class _Observer:
-    def __init__(self, watch: Watch, shapes: Shapes, guesses: bool) -> None:
-        self.watch, self._shapes, self._guesses = watch, shapes, guesses
-        self._any_strides: set[Path | None] = set()
+    def __init__(self, watch: Watch, choose: Callable[[Path | None, Tensor], Generality]) -> None:
+        self.watch, self._choose = watch, choose
+        self._caches: set[Path | None] = set()
         self.is_pure, self.is_compiled, self._uses_cache = True, False, False
         self.fault: Exception | None = None
 
@@ -64,10 +69,10 @@ class _Observer:
             self.watch.probes.append(probe)
         self._uses_cache |= trust.is_cached(value)
 
-    def choose_dynamic(self, path: Path | None, tensor: Tensor) -> tuple[Sequence[bool], bool]:
-        varies, any_strides = self._shapes.choose(path, tensor, self._guesses)
-        self._any_strides |= {path} if any_strides else set()
-        return varies, any_strides
+    def generalize(self, path: Path | None, tensor: Tensor) -> Generality:
+        generality = self._choose(path, tensor)
+        self._caches |= {path} if generality.shares_variables else set()
+        return generality
 
     def covers(self, guard: Guard) -> bool:
         return self.watch.covers(guard)
@@ -84,7 +89,7 @@ class _Observer:
         return _or_as_written(function) if self.is_pure else function
 
     def _compile(self, module: GraphModule) -> Callable[..., Any]:
-        graph, weights, any_strides, watch = module.graph, {}, set(), self.watch
+        graph, weights, caches, watch = module.graph, {}, set(), self.watch
         first = next(node for node in graph.nodes if node.op != "placeholder")
         for node in graph.find_nodes(op="placeholder"):
             path = dynamo.path_of_input(node)
@@ -92,13 +97,13 @@ class _Observer:
                 with graph.inserting_before(first):
                     weights[fetched := graph.call_function(weight.get)] = weight
                 dynamo.replace_input(node, fetched)
-            elif path in self._any_strides:
-                any_strides.add(node)
+            elif path in self._caches:
+                caches.add(node)
 
         def refresh() -> None:
             watch.weights.refresh()
 
-        partition = Partition(module, weights, any_strides, refresh)
+        partition = Partition(module, weights, caches, refresh)
         if partition.is_random and self._uses_cache:
             raise Declined("it draws random numbers, and calls a cached function")
         self.is_pure = partition.is_pure
@@ -123,17 +128,21 @@ def capture(
     module: nn.Module, code: CodeType, shapes: Shapes, inputs: set[tuple[int, str]], args: Any, kwargs: Any
 ) -> Capture:
     """Or Declined. Nothing of the forward has run."""
-    for guesses in (True, False):
-        observer = _Observer(Watch(module, inputs), shapes, guesses)
+    batch = max((len(tensor) for tensor in tensors_in([args, kwargs]) if tensor.ndim > 1), default=1)
+    for guess in list(Guess)[batch != 1 :]:
+        observer = _Observer(Watch(module, inputs), partial(shapes.choose, guess=guess, batch=batch))
         try:
             trace = dynamo.trace(code, observer, module=module, args=args, kwargs=kwargs)
             break
+        except dynamo.NeedsFixedSizes:
+            continue
         except dynamo.Abort as why:
             if observer.fault is not None and current().strict:
                 raise observer.fault from None
             raise Declined(str(why)) from None
         except Exception as error:
-            if guesses and dynamo.may_need_fixed_sizes(error):
+            _log.debug("a trace with the guess %s failed", guess.name, exc_info=True)
+            if guess is not Guess.NOTHING and dynamo.may_need_fixed_sizes(error):
                 continue
             kind = InvalidCall if dynamo.is_invalid_call(error) else Declined
             raise kind(f"Dynamo cannot capture it whole: {_first_line(error)}") from None

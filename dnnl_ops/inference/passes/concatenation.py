@@ -42,7 +42,7 @@ def append_in_place(graph: Graph) -> None:
     grown = set()
     for index, node in enumerate(graph.outputs):
         past = node.inputs[0] if node.op == "cat" else node
-        is_cache = past["any_strides"] and past not in grown and index in graph.returned
+        is_cache = past["is_cache"] and past not in grown and index in graph.returned
         if (
             is_cache
             and len(node.inputs) == 2

@@ -23,9 +23,9 @@ class Layout(NamedTuple):
 
 
 @lru_cache(1024)
-def layout_of(shape: Sizes, strides: Sizes, any_strides: bool) -> Layout:
+def layout_of(shape: Sizes, strides: Sizes, is_cache: bool) -> Layout:
     rank = len(shape)
-    if any_strides and strides[-1] == 1:
+    if is_cache and strides[-1] == 1:
         return Layout(None, (*[None] * (rank - 1), 1))
     is_channels_last = rank in (4, 5) and suggests_channels_last(shape, strides)
     # For volumes, PyTorch's choice depends on the very sizes.

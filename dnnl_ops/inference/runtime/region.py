@@ -123,7 +123,7 @@ class Region:
     ) -> list[Tensor]:
         team, symbols, *geometry = key
         pairs = zip(self._graph.inputs, geometry, strict=True)
-        layouts = [layout_of(*sizes, bool(node["any_strides"])) for node, sizes in pairs]
+        layouts = [layout_of(*sizes, bool(node["is_cache"])) for node, sizes in pairs]
         name = *layouts, *[side == 1 for side in self._sides(*symbols)]
         variant = self._variants.get(name) or _remember(self._variants, name, _Variant(layouts))
 
