@@ -100,40 +100,19 @@ def _suits_onednn(task: Task[PoolGeometry]) -> bool:
     )
 
 
-def _stock_cost(task: Task[PoolGeometry]) -> float:
-    """In nanoseconds on one thread, roughly. Stock pays for each output, and each element of its window."""
-    geometry = task.geometry
-    if geometry.is_mean:
-        return prod(geometry.shape) / 4
-    lanes = 8 if task.channels_last and geometry.channels >= 8 and geometry.op.keeps_channels_last else 1
-    return prod(geometry.output_shape) * (_window(task) + 3) / lanes
-
-
-def _overhead(task: Task[PoolGeometry]) -> float:
-    """What our kernel pays whatever the windows hold, in the same unit. Only odd shapes make it matter."""
+def _leaves_lanes_idle(task: Task[PoolGeometry]) -> bool:
+    """The odd shapes on which stock, which pays only for each window's elements, is as fast."""
     geometry, kernel = task.geometry, simd.pooling.kernel_name(task)
-    planes = geometry.batch * (1 if task.channels_last else geometry.channels)
-    if kernel == "nhwc_large":
-        return 400 * planes * prod(axis.output for axis in geometry.windows.axes)
-    is_tiled = kernel.startswith(("width_", "window3x3", "planes_in_lanes"))
-    if not is_tiled or (task.channels_last and geometry.channels >= 8):
-        return 0
-    # These read whole rows, and gather the elements of a row that is not dense one by one.
-    *outer, width = [axis for axis in geometry.windows.axes if axis.input * axis.output > 1] or [Axis(1, 1)]
-    skips_rows = kernel != "planes_in_lanes"  # which turns whole planes
-    rows = planes * prod(min(a.input, a.output * _taps(a)) if skips_rows else a.input for a in outer)
-    elements = rows * width.input * (geometry.channels if task.channels_last else 1)
-    cost = elements * max(task.dtype.itemsize, 4) / 16
     if geometry.is_mean and not task.backward and not _has_dense_rows(geometry):
-        cost += elements  # Stock copies such a view, except for a mean.
-    if skips_rows:
-        cost += 0 if task.backward or _has_dense_rows(geometry) else 80 * rows
-        cost += 8 * (rows + planes * prod(axis.output for axis in outer))
-        if len(outer) == 2:  # Each depth of the target is a step of its own.
-            cost += 60 * planes * (outer[0].input if task.backward else outer[0].output)
-    if kernel == "width_upsample" and task.backward:
-        cost += 20 * min(width.input, 48 * width.stride if width.kernel else width.input)  # its tables
-    return cost * (2 if task.indices else 1)
+        return True  # We would gather it an element at a time.
+    if kernel == "nhwc_large":  # It has a fixed cost for each output pixel.
+        return _window(task) * geometry.channels < 2 * _K
+    if not kernel.startswith(("width_", "window3x3")) or (task.channels_last and geometry.channels >= 8):
+        return False
+    # These read whole rows.
+    width = next((axis.input for axis in geometry.windows.axes[::-1] if axis.input * axis.output > 1), 1)
+    is_sparse = 8 * _window(task) * prod(geometry.output_shape) < prod(geometry.shape)
+    return is_sparse or width * (geometry.channels if task.channels_last else 1) <= 4
 
 
 def _has_dense_rows(geometry: PoolGeometry) -> bool:
@@ -148,7 +127,7 @@ def _stock_is_faster(task: Task[PoolGeometry]) -> bool:
     if task.backward and task.geometry.op.reduction is Reduction.MAX:
         return False
     try:
-        return _overhead(task) > _stock_cost(task) and _stock_is_right(task, training=True)
+        return _leaves_lanes_idle(task) and _stock_is_right(task, training=True)
     except Declined:  # Each engine will give its own reason.
         return False
 
