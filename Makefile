@@ -5,6 +5,7 @@
 #   make lint    style, types and layers      make test-newest, make test-ipex   on torch 2.14.1, on 2.8
 #   make wheel   a manylinux wheel in dist/   make test-aarch64   the kernels' tests on Arm, under qemu
 #   make sdist   the sources in dist/         make zoo        optimize on 65 models, and on random convolutions
+#   make pretrained   optimize on 12 pretrained transformers, through their libraries
 #
 # ARGS goes to the command, EXTRAS adds extras of the package, and TORCH picks another torch:
 #   make bench EXTRAS=peers ARGS=--peers
@@ -28,7 +29,7 @@ extras = $(addprefix $(VENV)/extra.,$(1) $(EXTRAS))
 # Without its bytecode, torch takes seconds longer to import in each process.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test test-newest test-ipex test-aarch64 lint sanitize sanitized-kernels sweep wheel sdist zoo
+.PHONY: bench test test-newest test-ipex test-aarch64 lint sanitize sanitized-kernels sweep wheel sdist zoo pretrained
 .SECONDARY:
 
 bench: $(call extras,bench) $(INSTALLED)
@@ -48,6 +49,9 @@ test-ipex:
 zoo: $(call extras,zoo) $(INSTALLED)
 	$(BIN)/python benchmarks/model_zoo.py $(ARGS)
 	$(BIN)/python benchmarks/geometry_fuzz.py
+
+pretrained: $(call extras,examples) $(INSTALLED)
+	$(BIN)/python benchmarks/pretrained.py $(ARGS)
 
 sweep: $(call extras,test) $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python tests/dpcpp/sweep.py $(ARGS)

@@ -98,3 +98,6 @@ MODELS = dict(
         _transformers("Wav2Vec2", (4000,), conv_dim=(64,) * 7, **_SMALL),
     ]
 )
+
+# The models of which less than 95% of the layers need run in plans.
+LEAST_PLANNED: dict[str, float] = {}

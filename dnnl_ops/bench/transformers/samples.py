@@ -36,9 +36,10 @@ def requests(sizes: tuple[int, ...] = (1, 1, 1, 1, 2, 3, 5, 8), words: int = 100
 
 
 def photographs(count: int) -> list[Any]:
+    from PIL import Image
     from skimage import data
 
-    return [load() for load in (data.chelsea, data.coffee, data.astronaut, data.rocket)[:count]]
+    return [Image.fromarray(load()) for load in (data.chelsea, data.coffee)[:count]]
 
 
 def speech() -> np.ndarray:
