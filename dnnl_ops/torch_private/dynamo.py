@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from torch.fx import GraphModule, Node
 
 from dnnl_ops.torch_private.guards import Guard, Path, path_of, read_guard
-from dnnl_ops.torch_private.symbols import Generality, generalize
+from dnnl_ops.torch_private.symbols import PATCHED, Generality, generalize
 
 _numbers = count()
 _SETTINGS = {
@@ -159,7 +159,7 @@ def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Tra
         )
 
     with ExitStack() as stack:
-        stack.callback(_forget_tensors, outputs)
+        stack.callback(_forget, outputs)
         for context in (
             torch._C._PreserveDispatchKeyGuard(),
             torch.set_grad_enabled(torch.is_grad_enabled()),
@@ -237,15 +237,22 @@ def _build_guards(code: CodeType, output: Any, observer: Observer) -> tuple[Any,
     return Guards(code, output).guard_manager.root, guarded
 
 
-def _forget_tensors(outputs: list[Any]) -> None:
-    """A weak reference to a weight makes `swap_tensors` raise, and Dynamo's last until the collector runs."""
+def _forget(outputs: list[Any]) -> None:
+    """torch's caches keep a trace's ShapeEnv and fake tensors, and these must not lead to the model.
+
+    Even a weak reference to a weight makes `swap_tensors` raise, and Dynamo's last until the collector runs.
+    """
     for output in outputs:
         context = output.tracing_context
         context.tensor_to_context.clear()
+        vars(context.guards_context.dynamo_guards).clear()
         for mode in (context.fake_mode, getattr(output, "_old_fake_mode", context.fake_mode)):
             describer = mode.fake_tensor_converter.meta_converter.describer
             describer.lookup_tensor.clear()
             describer.lookup_storage.clear()
+            for patched in (vars(mode), vars(mode.shape_env)):
+                for name in PATCHED:
+                    patched.pop(name, None)
     outputs.clear()
 
 

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from dnnl_ops.torch_private.guards import Path, path_of
 
+PATCHED = ("from_tensor", "create_symbol", "produce_guards_verbose", "evaluate_sym_node")
+
 
 class Generality(NamedTuple):
     """How a trace sees an input."""
