@@ -4,6 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
+
+from dnnl_ops.native.elementwise import TYPES
+
 ATTENTION = "dnnl_ops_plan_attention"
 
 _BROADCAST = (0, 0, 0, 0)
@@ -67,3 +71,4 @@ class Attention(NamedTuple):
     target: Sequence[int]
     scale: float
     mask: Mask = Mask()
+    cache_type: int = TYPES[torch.float32]

@@ -1,7 +1,7 @@
 /* Attention in one step, whose memory does not grow with the square of the length. */
 #pragma once
 
-#include "executor/executor.h"
+#include "elementwise/elementwise.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -29,6 +29,7 @@ typedef struct {
   int64_t query[3], key[3], value[3], target[3]; /* strides over [batch, heads, length]; the last is 1 */
   double scale;
   PlanMask mask;
+  int64_t cache_type; /* of the keys and values: PLAN_FLOAT32, PLAN_BFLOAT16 or PLAN_FLOAT16 */
 } PlanAttention;
 
 /* The operands. All after the target are optional. The last two are dense bools, [batch, length]: a dead

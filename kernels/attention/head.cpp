@@ -1,11 +1,15 @@
 #include "head.hpp"
 
+#include "elementwise/cast.hpp"
+
 namespace attention {
 namespace {
 
 using matmul::kColumns;
+constexpr i64 kSlots = 64;
 
 i64 live_size(const PlanAttention& p) { return round_up(2 * ceil_div(p.keys, kWordKeys), 16); }
+i64 converted_size(const PlanAttention& p) { return p.cache_type == PLAN_FLOAT32 ? 0 : kSlots * std::max(p.width, p.value_width); }
 i64 keys_size(const PlanAttention& p) { return round_up(p.keys, kColumns) * p.width; }
 
 // Lane i of the result is the total of sums[i].
@@ -20,14 +24,10 @@ Floats totals(const Floats (&sums)[Count]) {
   return halves[0];
 }
 
-void fetch(const float* run, i64 count) {
-  for (i64 i = 0; i < count; i += matmul::kLine / sizeof(float)) __builtin_prefetch(run + i, 0, 2);
-}
-
 }  // namespace
 
 i64 Head::size(const PlanAttention& p, bool packs) {
-  return live_size(p) + (packs ? keys_size(p) + p.keys * round_up(p.value_width, kWidth) : 0);
+  return live_size(p) + converted_size(p) + (packs ? keys_size(p) + p.keys * round_up(p.value_width, kWidth) : 0);
 }
 
 Head::Head(const PlanAttention& p, void* const* operands, bool packs, float* memory)
@@ -35,7 +35,8 @@ Head::Head(const PlanAttention& p, void* const* operands, bool packs, float* mem
       operands_(operands),
       packs_(packs),
       live_(reinterpret_cast<Word*>(memory)),
-      packed_keys_(memory + live_size(p)),
+      converted_(memory + live_size(p)),
+      packed_keys_(converted_ + converted_size(p)),
       packed_values_(packs ? packed_keys_ + keys_size(p) : nullptr) {}
 
 void Head::load(i64 batch, i64 key_head) {
@@ -54,9 +55,20 @@ void Head::load(i64 batch, i64 key_head) {
   }
   batch_ = batch, key_head_ = key_head, largest_key_ = -1;
   const Query first{batch, key_head, keys_.begin};
-  key_ = static_cast<const float*>(operands_[PLAN_KEY]) + first.offset(p_.key);
-  value_ = static_cast<const float*>(operands_[PLAN_VALUE]) + first.offset(p_.value);
+  key_ = first.offset(p_.key);
+  value_ = first.offset(p_.value);
   if (packs_) pack();
+}
+
+inline const float* Head::read(int operand, i64 offset, i64 count, i64 slot) const {
+  if (p_.cache_type == PLAN_FLOAT32) return static_cast<const float*>(operands_[operand]) + offset;
+  read_cells(p_.cache_type, operands_[operand], offset, 1, count, converted_ + slot * count);
+  return converted_ + slot * count;
+}
+
+inline void Head::fetch(int operand, i64 offset, i64 count) const {
+  const i64 size = p_.cache_type == PLAN_FLOAT32 ? 4 : 2;
+  for (i64 i = 0; i < count * size; i += matmul::kLine) prefetch_ahead(operands_[operand], offset * size + i);
 }
 
 KERNEL void Head::pack() {
@@ -64,12 +76,12 @@ KERNEL void Head::pack() {
   for (i64 first = 0; first < count; first += kColumns) {
     const float* runs[kColumns];
     const i64 some = std::min(kColumns, count - first);
-    for (i64 i = 0; i < some; ++i) runs[i] = is_live(first + i) ? key_ + (first + i) * p_.key[2] : nullptr;
+    for (i64 i = 0; i < some; ++i) runs[i] = is_live(first + i) ? key(first + i, i) : nullptr;
     matmul::pack_columns(runs, some, p_.width, packed_keys_ + first * p_.width, kColumns);
     for (i64 i = 0; i < some; ++i) {
-      const float* from = value_ + (first + i) * p_.value[2];
+      const float* from = runs[i] ? value(first + i, 0) : nullptr;
       float* to = packed_values_ + (first + i) * pitch;
-      for (i64 d = 0; d < width; d += kWidth) store(to + d, runs[i] ? get(from + d, width - d) : Floats{});
+      for (i64 d = 0; d < width; d += kWidth) store(to + d, from ? get(from + d, width - d) : Floats{});
     }
   }
 }
@@ -77,10 +89,10 @@ KERNEL void Head::pack() {
 float Head::largest_key() {
   if (largest_key_ != -1) return largest_key_;
   Bits keys{}, values{};
-  for (i64 key = 0; key < keys_.size(); ++key) {
-    if (!is_live(key)) continue;
-    note_magnitudes(key_ + key * p_.key[2], p_.width, keys);
-    note_magnitudes(value_ + key * p_.value[2], p_.value_width, values);
+  for (i64 i = 0; i < keys_.size(); ++i) {
+    if (!is_live(i)) continue;
+    note_magnitudes(key(i, 0), p_.width, keys);
+    note_magnitudes(value(i, 0), p_.value_width, values);
   }
   return largest_key_ = std::isfinite(largest_magnitude(values)) ? largest_magnitude(keys) : NAN;
 }
@@ -95,9 +107,10 @@ KERNEL void Head::score_in_place(const float* const* queries, i64 rows, Span som
     const float* keys[kWidth];
     UNROLL for (int i = 0; i < kWidth; ++i) {
       places[i] = std::min(first + i * stretch, some.size() - 1);
-      keys[i] = key_ + (some.begin + places[i]) * p_.key[2];
-      fetch(value_ + (some.begin + places[i]) * p_.value[2], p_.value_width);
-      if (first + 1 < stretch) fetch(keys[i] + p_.key[2], width);
+      const i64 index = some.begin + places[i];
+      keys[i] = key(index, i);
+      fetch(PLAN_VALUE, value_ + index * p_.value[2], p_.value_width);
+      if (first + 1 < stretch) fetch(PLAN_KEY, key_ + (index + 1) * p_.key[2], width);
     }
     for (i64 r = 0; r < rows; ++r) {
       Floats sums[kWidth] = {};
@@ -127,15 +140,20 @@ void Head::score(const float* const* queries, i64 rows, Span some, float* scores
 void Head::weigh(const float* weights, i64 pitch, i64 rows, Span some, float* sums, bool is_first) const {
   const i64 width = round_up(p_.value_width, kWidth);
   matmul::Tile tile;
-  tile.panel_pitch = packs_ ? width : p_.value[2], tile.depth = some.size();
-  tile.start_pitch = is_first ? 0 : width, tile.sums_pitch = width;
-  for (i64 r = 0; r < rows; ++r) tile.rows[r] = weights + r * pitch;
+  const bool converts = !packs_ && p_.cache_type != PLAN_FLOAT32;
+  tile.panel_pitch = packs_ || converts ? width : p_.value[2], tile.sums_pitch = width;
   tile.panel_bytes = kColumns * sizeof(float);
-  for (i64 d = 0, vectors; d < width; d += vectors * kWidth) {
-    vectors = matmul::next_vectors(rows, (width - d) / kWidth);
-    tile.panel = (packs_ ? packed_values_ : value_) + some.begin * tile.panel_pitch + d;
-    tile.sums = sums + d, tile.start = is_first ? matmul::kZeros : tile.sums;
-    matmul::multiply(tile, rows, vectors);
+  for (i64 first = some.begin; first < some.end; first += tile.depth, is_first = false) {
+    tile.depth = converts ? std::min(kSlots, some.end - first) : some.size();
+    tile.start_pitch = is_first ? 0 : width;
+    const float* values = packs_ ? packed_values_ + first * width : value(first, 0);
+    for (i64 i = 1; converts && i < tile.depth; ++i) value(first + i, i);
+    for (i64 r = 0; r < rows; ++r) tile.rows[r] = weights + r * pitch + (first - some.begin);
+    for (i64 d = 0, vectors; d < width; d += vectors * kWidth) {
+      vectors = matmul::next_vectors(rows, (width - d) / kWidth);
+      tile.panel = values + d, tile.sums = sums + d, tile.start = is_first ? matmul::kZeros : tile.sums;
+      matmul::multiply(tile, rows, vectors);
+    }
   }
 }
 

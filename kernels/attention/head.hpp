@@ -28,6 +28,11 @@ class Head {
   void weigh(const float* weights, i64 pitch, i64 rows, Span some, float* sums, bool is_first) const;
 
  private:
+  // The float32 values of a key or a value: where they lie, or else converted into a slot of `converted_`.
+  const float* key(i64 index, i64 slot) const { return read(PLAN_KEY, key_ + index * p_.key[2], p_.width, slot); }
+  const float* value(i64 index, i64 slot) const { return read(PLAN_VALUE, value_ + index * p_.value[2], p_.value_width, slot); }
+  const float* read(int operand, i64 offset, i64 count, i64 slot) const;
+  void fetch(int operand, i64 offset, i64 count) const;
   void pack();
   void score_in_place(const float* const* queries, i64 rows, Span some, float* scores, i64 pitch) const;
   bool is_live(i64 key) const { return !has_holes_ || live_[key / kWordKeys] >> key % kWordKeys & 1; }
@@ -36,8 +41,8 @@ class Head {
   void* const* operands_;
   const bool packs_;
   Word* live_;
-  float *packed_keys_, *packed_values_;
-  const float *key_ = nullptr, *value_ = nullptr;
+  float *converted_, *packed_keys_, *packed_values_;
+  i64 key_ = 0, value_ = 0;  // the offsets of the first live ones
   i64 batch_ = -1, key_head_ = -1;
   Span keys_{};
   bool has_holes_ = false;

@@ -7,6 +7,7 @@ import torch
 from support.steps import EPS, assert_within, run, spaced
 
 from dnnl_ops.native import attention as native
+from dnnl_ops.native.elementwise import TYPES
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -51,7 +52,7 @@ def check(query, key, value, addends=(), conditions=(), comparisons=(), live=(No
     mask = native.Mask(*map(strides, masks), *ordered, **options)
     tensors = [query, key, value, spaced(torch.full((batch, heads, queries, value_width), 7.0))]
     sizes = batch, heads, key_heads, queries, keys, width, value_width
-    problem = native.Attention(*sizes, *(tensor.stride()[:3] for tensor in tensors), scale, mask)
+    problem = native.Attention(*sizes, *(tensor.stride()[:3] for tensor in tensors), scale, mask, TYPES[key.dtype])
     result = run(native.ATTENTION, problem, [*tensors, *masks, *compared[0][:2], *compared[1][:2], *live], 3)
 
     query, key, value = (x.double().repeat_interleave(heads // x.shape[1], 1) for x in (query, key, value))
@@ -90,6 +91,13 @@ def test_padding_and_rows_that_see_nothing(shape, options):
     queries, keys = shape[2:4]
     padding = torch.arange(keys) >= torch.tensor([keys // 3, keys]).view(2, 1, 1, 1)
     check(*operands_of(shape), conditions=[padding, torch.rand(keys, queries).T < 0.9], **options)
+
+
+@each_shape
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_narrow_keys_and_values(shape, dtype):
+    query, key, value = operands_of(shape)
+    check(query, spaced(key.to(dtype)), value.to(dtype), conditions=[torch.arange(shape[3]) >= shape[3] // 3])
 
 
 @each_shape
