@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from dnnl_ops.inference.capture.cache import Captures, this_thread
 from dnnl_ops.inference.capture.tracing import InvalidCall
+from dnnl_ops.inference.config import Config
 from dnnl_ops.native import Declined
 from dnnl_ops.routing import report, settings
 from dnnl_ops.torch_private.eager import uncompiled
@@ -31,22 +32,26 @@ class FastForward:
     """Every module with a forward of its own has one, so a model that is not captured whole is in parts."""
 
     @classmethod
-    def install(cls, module: nn.Module) -> None:
-        # A lone layer would spend its gain on changing layouts.
+    def install(cls, module: nn.Module, config: Config, is_whole: bool) -> None:
+        if isinstance(vars(module).get("forward"), cls):
+            del vars(module)["forward"]
+        # A lone layer would spend its gain on changing layouts, unless it is a linear one in less precision.
         is_layer = type(module).__module__.startswith(("torch.nn.modules.", "torch.ao.")) and not isinstance(
             module, _COMPOSITES
         )
+        is_layer &= not (is_whole and isinstance(module, nn.Linear) and config != Config())
         if not (is_layer or "forward" in vars(module) or isinstance(module, torch.jit.ScriptModule)):
-            vars(module)["forward"] = cls(module)
+            vars(module)["forward"] = cls(module, config.stored())
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, config: dict[str, Any] | None = None) -> None:
         original = MethodType(type(module).forward, module)
         update_wrapper(self, original, (*WRAPPER_ASSIGNMENTS, "__code__"), ())  # `export` reads it.
-        self._module, self._captures = module, Captures(module)
+        self._config = Config.restore(config)
+        self._module, self._captures = module, Captures(module, self._config.precision)
 
     def __reduce__(self) -> Any:
-        """Copies and pickles hold the module alone, and capture again: plans have no portable form."""
-        return FastForward, (self._module,)
+        """Copies and pickles hold no plans, which have no portable form. They capture again."""
+        return FastForward, (self._module, self._config.stored())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         module = self._module

@@ -11,6 +11,7 @@ import torch
 from dnnl_ops.inference.sizes import Shape, is_static, product
 from dnnl_ops.problem.op import Op
 
+NARROW = frozenset((torch.bfloat16, torch.float16))
 VIEWS = frozenset(("reshape", "permute", "slice", "expand", "toeplitz"))
 # Their inputs broadcast. All but the condition of `where` and the input of `cast` have one dtype.
 ARITHMETIC = frozenset(("add", "sub", "mul", "div", "prelu"))
@@ -121,6 +122,7 @@ class Graph:
     inputs: list[Node]
     outputs: list[Node]
     returned: Container[int] = ()  # which of the outputs no other op of the forward reads
+    widened: frozenset[torch.dtype] = frozenset()  # the narrow dtypes that it computes in float32
 
     def nodes(self) -> list[Node]:
         """Those that the outputs need, each after its operands."""

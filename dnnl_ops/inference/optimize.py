@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from dnnl_ops.inference.config import Config
 from dnnl_ops.inference.forward import FastForward
 from dnnl_ops.torch_private.modules import MODAL_LAYERS, hooks
 
@@ -14,17 +15,21 @@ Model = TypeVar("Model")
 _ATOMS = (type(None), int, float, str, bytes, type, FunctionType, BuiltinFunctionType)
 
 
-def optimize(model: Model) -> Model:
+def optimize(model: Model, *, precision: str = "float32") -> Model:
     """A copy of an eval-mode model, of the same class and with the same `state_dict`, that infers faster.
 
     On its first call the copy captures its forward, and from then on runs its layers as native plans, with
     packed weights and fused norms and activations. It returns the layouts that the original would.
 
     An object that holds modules, such as a pipeline, gives a shallow copy that holds optimised ones.
+
+    With a `precision` of "bfloat16" or "int8", each layer takes the fastest form that this allows. Inputs,
+    outputs and the `state_dict` keep their dtypes.
     """
+    config = Config(precision)
     if isinstance(model, nn.Module):
         _require_eval_mode(model)
-        return _optimized_copy({"": model})[""]  # type: ignore[return-value]
+        return _optimized_copy({"": model}, config)[""]  # type: ignore[return-value]
     attributes = (
         {} if isinstance(model, (*_ATOMS, MethodType, ModuleType)) else getattr(model, "__dict__", {})
     )
@@ -36,7 +41,7 @@ def optimize(model: Model) -> Model:
     for name, module in modules.items():
         _require_eval_mode(module, name)
     holder = copy(model)
-    vars(holder).update(_optimized_copy(modules))
+    vars(holder).update(_optimized_copy(modules, config))
     return holder
 
 
@@ -56,7 +61,7 @@ def _require_eval_mode(model: nn.Module, prefix: str = "") -> None:
         )
 
 
-def _optimized_copy(modules: dict[str, nn.Module]) -> dict[str, nn.Module]:
+def _optimized_copy(modules: dict[str, nn.Module], config: Config) -> dict[str, nn.Module]:
     """They are copied together, so that they share what they did before."""
     together = nn.ModuleList(modules.values())
     with torch.inference_mode(False), torch.no_grad():
@@ -64,7 +69,7 @@ def _optimized_copy(modules: dict[str, nn.Module]) -> dict[str, nn.Module]:
     for parameter in together.parameters():
         parameter.requires_grad = False
     for module in together.modules():
-        FastForward.install(module)
+        FastForward.install(module, config, any(module is whole for whole in together))
     return dict(zip(modules, together, strict=True))
 
 

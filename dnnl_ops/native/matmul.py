@@ -27,6 +27,10 @@ class Format(IntEnum):
     BFLOAT16 = 3
     INT8 = 4
 
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", " ")
+
 
 class Weights(NamedTuple):
     """What `pack` gives, for the instruction set in use. It must outlive the plans that name it."""

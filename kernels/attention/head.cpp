@@ -9,7 +9,9 @@ using matmul::kColumns;
 constexpr i64 kSlots = 64;
 
 i64 live_size(const PlanAttention& p) { return round_up(2 * ceil_div(p.keys, kWordKeys), 16); }
-i64 converted_size(const PlanAttention& p) { return p.cache_type == PLAN_FLOAT32 ? 0 : kSlots * std::max(p.width, p.value_width); }
+i64 converted_size(const PlanAttention& p) {
+  return p.cache_type == PLAN_FLOAT32 ? 0 : kSlots * std::max(p.width, p.value_width);
+}
 i64 keys_size(const PlanAttention& p) { return round_up(p.keys, kColumns) * p.width; }
 
 // Lane i of the result is the total of sums[i].
@@ -27,7 +29,8 @@ Floats totals(const Floats (&sums)[Count]) {
 }  // namespace
 
 i64 Head::size(const PlanAttention& p, bool packs) {
-  return live_size(p) + converted_size(p) + (packs ? keys_size(p) + p.keys * round_up(p.value_width, kWidth) : 0);
+  return live_size(p) + converted_size(p) +
+         (packs ? keys_size(p) + p.keys * round_up(p.value_width, kWidth) : 0);
 }
 
 Head::Head(const PlanAttention& p, void* const* operands, bool packs, float* memory)

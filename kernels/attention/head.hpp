@@ -29,8 +29,12 @@ class Head {
 
  private:
   // The float32 values of a key or a value: where they lie, or else converted into a slot of `converted_`.
-  const float* key(i64 index, i64 slot) const { return read(PLAN_KEY, key_ + index * p_.key[2], p_.width, slot); }
-  const float* value(i64 index, i64 slot) const { return read(PLAN_VALUE, value_ + index * p_.value[2], p_.value_width, slot); }
+  const float* key(i64 index, i64 slot) const {
+    return read(PLAN_KEY, key_ + index * p_.key[2], p_.width, slot);
+  }
+  const float* value(i64 index, i64 slot) const {
+    return read(PLAN_VALUE, value_ + index * p_.value[2], p_.value_width, slot);
+  }
   const float* read(int operand, i64 offset, i64 count, i64 slot) const;
   void fetch(int operand, i64 offset, i64 count) const;
   void pack();

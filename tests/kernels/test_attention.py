@@ -52,7 +52,9 @@ def check(query, key, value, addends=(), conditions=(), comparisons=(), live=(No
     mask = native.Mask(*map(strides, masks), *ordered, **options)
     tensors = [query, key, value, spaced(torch.full((batch, heads, queries, value_width), 7.0))]
     sizes = batch, heads, key_heads, queries, keys, width, value_width
-    problem = native.Attention(*sizes, *(tensor.stride()[:3] for tensor in tensors), scale, mask, TYPES[key.dtype])
+    problem = native.Attention(
+        *sizes, *(tensor.stride()[:3] for tensor in tensors), scale, mask, TYPES[key.dtype]
+    )
     result = run(native.ATTENTION, problem, [*tensors, *masks, *compared[0][:2], *compared[1][:2], *live], 3)
 
     query, key, value = (x.double().repeat_interleave(heads // x.shape[1], 1) for x in (query, key, value))

@@ -49,7 +49,8 @@ class _Budget:
 
 
 class Captures:
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, precision: str) -> None:
+        self._precision = precision
         self._module, self._budget, self._shapes, self._code = module, _Budget(), Shapes(), dynamo.new_code()
         self._captures: dict[Hashable, tuple[Capture, ...]] = {}  # by the kind of call, the newest first
         self._refusals: dict[Hashable, str] = {}
@@ -61,6 +62,7 @@ class Captures:
         modes = (
             torch.is_grad_enabled(),
             torch.get_default_dtype(),
+            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
             torch.are_deterministic_algorithms_enabled(),
         )
         kind = kind_of(args), kind_of(kwargs) if kwargs else (), modes
@@ -102,7 +104,7 @@ class Captures:
             key: tuple(x for x in known if x.watch.holds()) for key, known in self._captures.items()
         }
         try:
-            return capture(self._module, self._code, self._shapes, self._state, args, kwargs)
+            return capture(self._module, self._code, self._shapes, self._state, self._precision, args, kwargs)
         except InvalidCall:
             self._budget.refund()
             raise

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dnnl_ops.inference.ir import NARROW
 from dnnl_ops.inference.weights import is_plain
 from dnnl_ops.native import Declined
 from dnnl_ops.torch_private.modules import MODAL_LAYERS, hooks
@@ -68,6 +69,6 @@ def _has_no_step(module: nn.Module) -> str:
     weight = _matrix(module)
     if weight is not None and type(weight) is not nn.Parameter:
         return "its weights are quantized by another library, or of a tensor subclass"
-    if weight is None or (is_plain(weight) and (weight.dtype is torch.float32 or weight.ndim > 3)):
+    if weight is None or (is_plain(weight) and (weight.dtype in (torch.float32, *NARROW) or weight.ndim > 3)):
         return ""
-    return f"its weights are {weight.dtype} on {weight.device.type}, and plans are for float32 on the CPU"
+    return f"its weights are {weight.dtype} on {weight.device.type}, which plans do not hold"

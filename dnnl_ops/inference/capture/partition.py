@@ -60,6 +60,7 @@ class Partition:
         weights: dict[Node, Weight],
         caches: Container[Node],
         refresh: Callable[[], None],
+        precision: str,
     ) -> None:
         """`refresh` brings the weights up to date, which is needed after an op that may have changed them."""
         graph = module.graph
@@ -77,6 +78,7 @@ class Partition:
             for node, weight in weights.items()
             if not effects[node].obstacle
         }
+        self._precision = precision
         self._accepted: set[ir.Node] = set()
         self._left: dict[Node, str] = {}
         self._gains = self._may_be_stale = False
@@ -257,7 +259,7 @@ class Partition:
             [region.inputs[node] for node in inputs], [region.members[node] for node in outputs], returned
         )
         # Constants are shared between regions, and passes change nodes in place.
-        run_passes(graph := graph.copy())
+        run_passes(graph := graph.copy(), self._precision)
         reference = _Copy()
         inputs += self._symbols.values()
         for node in inputs:

@@ -56,8 +56,8 @@ class Capture:
 
 
 class _Observer:
-    def __init__(self, watch: Watch, choose: Callable[[Path | None, Tensor], Generality]) -> None:
-        self.watch, self._choose = watch, choose
+    def __init__(self, watch: Watch, choose: Callable[[Path | None, Tensor], Generality], precision: str) -> None:
+        self.watch, self._choose, self._precision = watch, choose, precision
         self._caches: set[Path | None] = set()
         self.is_pure, self.is_compiled, self._uses_cache = True, False, False
         self.fault: Exception | None = None
@@ -103,7 +103,7 @@ class _Observer:
         def refresh() -> None:
             watch.weights.refresh()
 
-        partition = Partition(module, weights, caches, refresh)
+        partition = Partition(module, weights, caches, refresh, self._precision)
         if partition.is_random and self._uses_cache:
             raise Declined("it draws random numbers, and calls a cached function")
         self.is_pure = partition.is_pure
@@ -125,12 +125,12 @@ def _or_as_written(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def capture(
-    module: nn.Module, code: CodeType, shapes: Shapes, inputs: set[tuple[int, str]], args: Any, kwargs: Any
+    module: nn.Module, code: CodeType, shapes: Shapes, inputs: set[tuple[int, str]], precision: str, args: Any, kwargs: Any
 ) -> Capture:
     """Or Declined. Nothing of the forward has run."""
     batch = max((len(tensor) for tensor in tensors_in([args, kwargs]) if tensor.ndim > 1), default=1)
     for guess in list(Guess)[batch != 1 :]:
-        observer = _Observer(Watch(module, inputs), partial(shapes.choose, guess=guess, batch=batch))
+        observer = _Observer(Watch(module, inputs), partial(shapes.choose, guess=guess, batch=batch), precision)
         try:
             trace = dynamo.trace(code, observer, module=module, args=args, kwargs=kwargs)
             break

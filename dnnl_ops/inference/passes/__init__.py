@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from dnnl_ops.inference import backends
 from dnnl_ops.inference.ir import Graph
@@ -11,7 +12,9 @@ from dnnl_ops.inference.passes.fusion import fuse
 from dnnl_ops.inference.passes.idioms import recognize_idioms
 from dnnl_ops.inference.passes.live_rows import skip_dead_rows
 from dnnl_ops.inference.passes.narrowing import narrow_to_used_rows
+from dnnl_ops.inference.passes.precision import choose_formats
 from dnnl_ops.inference.passes.simplification import simplify
+from dnnl_ops.inference.passes.widening import attend_to_narrow_caches, widen
 
 _log = logging.getLogger("dnnl_ops.optimize")
 
@@ -22,6 +25,7 @@ def choose_backends(graph: Graph) -> None:
 
 
 PASSES: list[Callable[[Graph], None]] = [
+    widen,
     simplify,
     recognize_idioms,
     fuse_attention,
@@ -30,15 +34,16 @@ PASSES: list[Callable[[Graph], None]] = [
     narrow_to_used_rows,
     skip_dead_rows,
     fuse,
+    attend_to_narrow_caches,
     append_in_place,
     concatenate_in_place,
     choose_backends,
 ]
 
 
-def run_passes(graph: Graph) -> None:
+def run_passes(graph: Graph, precision: str) -> None:
     _log.debug("as read:\n%s", graph)
-    for each in PASSES:
+    for each in (*PASSES, partial(choose_formats, precision=precision)):
         each(graph)
         graph.verify()
     _log.debug("after the passes:\n%s", graph)

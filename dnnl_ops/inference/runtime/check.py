@@ -10,6 +10,7 @@ from torch import Tensor
 # does not.
 TOLERANCE = 1e-3
 _SAMPLE = 4096
+_FEW = 16
 _PIECE = 1 << 18  # elements, so that comparing a large result takes little memory
 
 
@@ -20,12 +21,29 @@ def agree(actual: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float
 def _is_close(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False
+    if tolerance > TOLERANCE:
+        return _is_near(actual, expected, tolerance)
     if not expected.is_floating_point():
         return torch.equal(actual, expected)
     ours, theirs = actual.reshape(-1), expected.reshape(-1)
     floor = tolerance * _typical(theirs) + 1e-30
     pieces = zip(ours.split(_PIECE), theirs.split(_PIECE), strict=True)
     return all(torch.allclose(*pair, rtol=tolerance, atol=floor, equal_nan=True) for pair in pieces)
+
+
+def _is_near(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
+    """In less precision, single elements stray. So the error is taken as a share of the result's length."""
+    error = length = 0.0
+    for ours, theirs in zip(
+        actual.reshape(-1).split(_PIECE), expected.reshape(-1).split(_PIECE), strict=True
+    ):
+        finite = theirs.isfinite()
+        if not torch.equal(ours.isfinite(), finite):
+            return False
+        ours, theirs = ours.where(finite, 0).double(), theirs.where(finite, 0).double()
+        error, length = error + float((ours - theirs).square().sum()), length + float(theirs.square().sum())
+    # A few logits may all be near zero by chance.
+    return error <= tolerance**2 * max(length, expected.numel() * (expected.numel() <= _FEW))
 
 
 def _typical(values: Tensor) -> float:

@@ -50,9 +50,9 @@ class Interpreter:
         first, *_, last = *self._reasons, *list(self._reasons)[-1:]
         return f"the graph from {first.name} to {last.name}"
 
-    def run(self, inputs: Sequence[Any]) -> Any:
+    def run(self, inputs: Sequence[Any], call: Callable[..., Any] = evaluate) -> Any:
         """As the model would."""
-        return self._run(inputs, evaluate)
+        return self._run(inputs, call)
 
     def run_routed(self, inputs: Sequence[Any], reason: str = "") -> Any:
         """With our kernels for single ops, which report themselves."""

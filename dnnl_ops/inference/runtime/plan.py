@@ -60,6 +60,7 @@ class Plan:
             shape, where = (*node.inputs, node)[0].shape, slice(len(words), len(words) + len(problem))
             self._layers.append((node.label or node.op, shape, node.dtype, node.backend, kernel, where))
             words += problem
+        self._notes = {id(step.node): step.node["note"] for step in builder.steps}
         self._nodes = [id(step.node) for step in builder.steps]
 
         self._buffer_sizes = list(dict.fromkeys(buffer.bytes for buffer in buffers))
@@ -109,12 +110,12 @@ class Plan:
 
     def describe(self, binding: Binding) -> Iterator[report.Call]:
         """A row for each layer, with the kernel of its last step."""
-        for name, shape, dtype, backend, kernel, where in dict(
-            zip(self._nodes, self._layers, strict=True)
-        ).values():
+        layers = dict(zip(self._nodes, self._layers, strict=True))
+        for node, (name, shape, dtype, backend, kernel, where) in layers.items():
             kernel = kernel if isinstance(kernel, str) else kernel(binding.words[where].tolist())
+            note = self._notes[node]
             sizes: Any = tuple(binding.sizes.get(size, size) for size in shape)
-            yield name, "forward", sizes, dtype, "plan", f"{backend}: {kernel}"
+            yield name, "forward", sizes, dtype, "plan", f"{backend}: {kernel}" + f", as {note}" * bool(note)
 
 
 def _rounded(size: int, varies: bool) -> int:

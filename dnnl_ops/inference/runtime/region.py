@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dnnl_ops.inference.ir import Graph
 from dnnl_ops.inference.runtime import check, growth
+from dnnl_ops.inference.runtime.accuracy import Accuracy
 from dnnl_ops.inference.runtime.interpreter import Interpreter
 from dnnl_ops.inference.runtime.lowering import Layout, layout_of, lower
 from dnnl_ops.inference.runtime.packing import PackedWeights
@@ -62,7 +63,7 @@ class Region:
         self._graph, self._symbols, self._reference, self._orders = graph, symbols, reference, orders
         self._weights, self._plans, self._changes = PackedWeights(), _Plans(), 0
         self._variants: dict[Hashable, _Variant] = {}
-        self._fault, self.tolerance = "", check.TOLERANCE
+        self._fault, self._accuracy = "", Accuracy(graph)
         appended = {at: node for at, node in enumerate(graph.outputs) if node.op == "append"}
         self._appends = [(at, graph.inputs.index(node.inputs[0])) for at, node in appended.items()]
         self._lengths = self._function([node.shape[-2] for node in appended.values()])
@@ -92,6 +93,8 @@ class Region:
             raise Declined(self._fault or "another engine or a dispatch mode is chosen")
         if self._weights.have_changed():
             self._plans, self._changes = _Plans(), self._changes + 1
+            if self._accuracy.is_lossy:
+                self._variants = {}
             if self._changes > 1:
                 raise Declined("the weights change on every call")
         else:
@@ -146,26 +149,31 @@ class Region:
         if variant.orders:
             bind()
         expected = self._expect(inputs)
+        if self._accuracy.judge(is_informative):
+            self._plans = plans = _Plans()
         variant.orders = variant.orders or self._orders_of(expected)
         plan, binding = bind()
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("kernels:\n%s", "\n".join(f"{x[0]} {x[2]}: {x[5]}" for x in plan.describe(binding)))
         actual = execute(plan, binding)
-        if check.agree(actual, expected, self.tolerance):
+        if check.agree(actual, expected, self._accuracy.tolerance):
             variant.is_verified = is_informative and not any(x.isnan().all() for x in expected)
             variant.matches_constants = True
             return actual
         if not is_informative:
             variant.matches_constants = False
-        elif check.is_unstable(self._expect, inputs, expected, self.tolerance):
+        elif check.is_unstable(self._expect, inputs, expected, self._accuracy.tolerance):
             variant.doubts += 1
+        elif self._accuracy.retreat():
+            self._plans = _Plans()
+            return self._run_new_shape(self._plans, key, inputs, execute)
         else:
             self._drop()
         return expected
 
     def _expect(self, inputs: Sequence[Any]) -> list[Tensor]:
         try:
-            return to_stock(self._reference.run, (inputs,))
+            return to_stock(self._reference.run, (inputs, self._accuracy.observer()))
         except Exception:
             raise Declined("the call is invalid") from None
 

@@ -13,8 +13,9 @@ from dnnl_ops.inference.backends.simd import (
     norms,
     resizing,
     views,
+    windows,
 )
-from dnnl_ops.inference.ir import Node
+from dnnl_ops.inference.ir import NARROW, Node
 from dnnl_ops.inference.runtime.builder import Builder
 from dnnl_ops.inference.runtime.values import Value
 
@@ -31,7 +32,9 @@ _ANY_DTYPE = {*views.LOWERINGS, *joining.LOWERINGS, *elementwise.OPERATIONS, "re
 def refusal(node: Node) -> str:
     if node.op not in _LOWERINGS:
         return "plans have no such step"
-    dtypes = {node.dtype, *(input.dtype for input in node.inputs)}
+    dtypes = {
+        torch.float32 if x.dtype in NARROW else x.dtype for x in (node, *node.inputs)
+    }  # as `widen` does
     if not dtypes <= (_DTYPES if node.op in _ANY_DTYPE else {torch.float32}):
         return "plans are for float32"
     if node.op in ("reduce", "cumsum") and torch.uint8 in dtypes:
@@ -40,4 +43,6 @@ def refusal(node: Node) -> str:
 
 
 def lower(builder: Builder, node: Node) -> Value:
+    if node.op == "convolution" and node["format"]:
+        return windows.lower(builder, node)
     return _LOWERINGS[node.op](builder, node)

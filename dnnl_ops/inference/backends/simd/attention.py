@@ -7,6 +7,7 @@ from dnnl_ops.inference.ir import Node
 from dnnl_ops.inference.runtime.builder import Builder
 from dnnl_ops.inference.runtime.values import Value
 from dnnl_ops.native import attention as native
+from dnnl_ops.native.elementwise import TYPES
 
 
 def _attention(builder: Builder, node: Node) -> Value:
@@ -38,7 +39,7 @@ def _attention(builder: Builder, node: Node) -> Value:
     sizes = batch, heads, key_heads, queries, keys, width, value_width
     builder.add(
         native.ATTENTION,
-        (sizes, [x.strides[:3] for x in tensors], node["scale"], mask),
+        (sizes, [x.strides[:3] for x in tensors], node["scale"], mask, TYPES[tensors[1].dtype]),
         *tensors,
         *masks,
         *live,

@@ -1,5 +1,6 @@
 """Linear layers, and products of two activations."""
 
+from dnnl_ops.inference import formats
 from dnnl_ops.inference.ir import Node
 from dnnl_ops.inference.runtime.builder import Builder
 from dnnl_ops.inference.runtime.values import Value
@@ -18,6 +19,14 @@ def _rows(builder: Builder, operand: Node | None) -> tuple[Value | None, Size]:
     return builder.pixels(builder.fitted(builder[operand], builder.node.shape), operand.rank - 1)
 
 
+def _packed(builder: Builder, node: Node) -> native.Weights:
+    layers = node["weight"], node["bias"], *(node["up"] or ())
+    if not node["format"]:
+        return builder.packed(native.pack, *layers)
+    is_lossless = node["format"] is node["formats"][-1]
+    return builder.packed(formats.pack_linear, node["format"], is_lossless, node["norm"], *layers)
+
+
 def _linear(builder: Builder, node: Node) -> Value:
     last = node.rank - 1
     source, pitch = builder.pixels(builder[node.inputs[0]], last)
@@ -26,10 +35,17 @@ def _linear(builder: Builder, node: Node) -> Value:
         _rows(builder, node["residual"]),
     )
     live, target = live_rows(builder, node["live"]), builder.result(range(node.rank))
-    weights = builder.packed(native.pack, node["weight"], node["bias"], *node["up"] or ())
+    weights = _packed(builder, node)
     sizes = product(node.shape[:-1]), pitch, target.pitch(last), gate_pitch, residual_pitch
     builder.add(
-        native.LINEAR, (sizes, node["activation"] or IDENTITY, weights), source, target, gate, residual, live
+        native.LINEAR,
+        (sizes, node["activation"] or IDENTITY, weights),
+        source,
+        target,
+        gate,
+        residual,
+        live,
+        kernel=f"linear in {weights.format.label}" if weights.format else "",
     )
     return target
 

@@ -1,0 +1,45 @@
+"""Convolutions in int8 and bfloat16."""
+
+import torch
+from torch import Tensor
+
+from dnnl_ops.inference import formats
+from dnnl_ops.inference.ir import Node
+from dnnl_ops.inference.runtime.builder import Builder
+from dnnl_ops.inference.runtime.packing import require_finite
+from dnnl_ops.inference.runtime.values import Value, innermost
+from dnnl_ops.native import matmul as native
+from dnnl_ops.native.convolution import Axis
+from dnnl_ops.native.elementwise import IDENTITY
+from dnnl_ops.native.matmul import Format
+
+
+def _pack(
+    format: Format, weight: Tensor, scale: Tensor | float | None, shift: Tensor | None
+) -> native.Weights:
+    factors = formats.balance([formats.taps_of(weight)], ()) if format is Format.INT8 else None
+    if scale is not None:
+        weight = weight * torch.as_tensor(scale).float().reshape(-1, *[1] * (weight.ndim - 1))
+    bias = None if shift is None else shift.expand(len(weight))
+    return native.pack_windows(require_finite(weight), bias, format, factors)
+
+
+def lower(builder: Builder, node: Node) -> Value:
+    source, pitch = builder.pixels(builder[node.inputs[0]], 1)
+    residual, residual_pitch = (
+        builder.pixels(builder.fitted(builder[node["residual"]], node.shape), 1)
+        if node["residual"]
+        else (None, 0)
+    )
+    target = builder.result(innermost(1, node.rank))
+    geometry = (node[name] for name in ("kernel", "stride", "padding", "dilation"))
+    axes = list(map(Axis, source.shape[2:], node.shape[2:], *geometry))
+    problem = (
+        (source.shape[:2], pitch, target.pitch(1), residual_pitch, bool(node["residual_last"])),
+        ([Axis()] * (3 - len(axes)), axes, node["activation"] or IDENTITY),
+        builder.packed(_pack, node["format"], node["weight"], node["scale"], node["shift"]),
+    )
+    builder.add(
+        native.WINDOWS, problem, source, target, residual, kernel=f"windows in {node['format'].label}"
+    )
+    return target
