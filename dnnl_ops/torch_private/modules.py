@@ -34,7 +34,6 @@ def is_observed() -> bool:
     """Whether something is watching or changing each op or module, and expects the model's own."""
     return bool(
         is_tracing()
-        or torch.is_autocast_enabled("cpu")
         or is_intercepted()
         or torch._C._is_torch_function_mode_enabled()
         or base._global_forward_hooks

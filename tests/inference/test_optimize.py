@@ -59,8 +59,6 @@ def test_what_plans_cannot_take_runs_as_written(net, x):
         with pytest.raises((RuntimeError, ValueError), match=message):
             fast(bad)
     assert planned(fast, x) == WHOLE
-    with torch.autocast("cpu"):
-        check(net, x, fast=fast)
     check(net.double(), x.double(), fast=fast.double())
     with dnnl_ops.options(engine="simd"):
         rows = {row.op: row for row in rows_of(fast, x.double())}

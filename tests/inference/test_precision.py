@@ -55,9 +55,9 @@ class Decoder(nn.Module):
         x = self.table(tokens)
         normed = x.float() * (x.float().pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt()
         q, k, v = self.qkv(self.scale * normed.to(x.dtype)).unflatten(-1, (3, 4, 64)).permute(2, 0, 3, 1, 4)
-        if cache:
+        if cache is not None:
             k, v = torch.cat([cache[0], k], -2), torch.cat([cache[1], v], -2)
-        attended = F.scaled_dot_product_attention(q, k, v, is_causal=not cache)
+        attended = F.scaled_dot_product_attention(q, k, v, is_causal=cache is None)
         x = self.norm(x + attended.transpose(1, 2).flatten(2))
         return self.head(F.silu(self.gate(x)) * self.up(x)), (k.contiguous(), v.contiguous())
 
@@ -131,8 +131,10 @@ def test_balancing_contains_the_outliers_that_weights_and_norms_show():
     weight, scale = torch.randn(64, 256), torch.ones(256)
     scale[::50] = 300
     rows = torch.randn(32, 256) * scale
-    assert formats.int8_error(rows, (scale,), [(weight / scale, None)]) < 0.016
-    assert formats.int8_error(rows, (), [(weight / scale, None)]) < 0.05
+    hints = (scale,), (), (1 / scale,)  # The last cancels what the weights show.
+    both, weights, neither = (formats.int8_error(rows, norm, [(weight / scale, None)]) for norm in hints)
+    assert both < 0.016
+    assert weights < neither / 5
 
 
 def test_a_result_that_is_too_far_off_makes_the_layers_wider():
@@ -196,6 +198,28 @@ def test_autocast_ends_with_its_block():
     assert ours.dtype is stock.dtype
     assert error(ours, exact) <= error(stock, exact)
     torch.testing.assert_close(fast(tokens)[0], exact)
+
+
+@pytest.mark.parametrize("outside", [False, True])
+def test_a_forward_may_switch_autocast_itself(outside):
+    def forward(self, x):
+        with torch.autocast("cpu", enabled=not outside):
+            inside, product = self.first(x), self.third.weight @ self.third.weight
+        return inside, self.second(x), product, torch.einsum("ij,kj->ik", x, x)
+
+    model, x = (
+        Wired(forward, **{name: nn.Linear(64, 64) for name in ("first", "second", "third")}),
+        torch.randn(4, 64),
+    )
+    fast = dnnl_ops.optimize(model)
+    with torch.autocast("cpu", enabled=outside):
+        for ours, stock in zip(fast(x), model(x), strict=True):
+            assert ours.dtype is stock.dtype
+            assert error(ours, stock.float()) < 4 * torch.finfo(ours.dtype).eps
+        layers = [
+            "bfloat16" in row.reason for row in rows_of(fast, x) if (row.op, row.engine) == ("linear", "plan")
+        ]
+    assert layers == [not outside, outside]
 
 
 def test_rounding_that_a_model_relies_on_is_kept():

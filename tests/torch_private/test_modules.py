@@ -38,7 +38,6 @@ def test_is_observed():
     assert torch.func.vmap(lambda x: x * modules.is_observed())(torch.ones(1))
     for make in (
         forward_ad.dual_level,
-        lambda: torch.autocast("cpu"),
         lambda: torch.device("cpu"),
         lambda: FlopCounterMode(display=False),
         lambda: nn.modules.module.register_module_forward_hook(hook),

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,7 +47,9 @@ def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
     """`given` has the nodes that only fetch a weight or compute a size."""
     effects: dict[Node, Effects] = {}
     roots: dict[int, int] = {}
-    autocasts = 0
+    autocasts: list[Node] = []  # the forward's own, which are open
+    fixed = set(given)  # These need only weights, and run when first needed, under whatever autocast.
+    switches_autocast = any(name_of(node) == "_enter_autocast" for node in graph.nodes)
 
     def memory(value: Any) -> set[int]:
         storages = (aten.storage_of(tensor) for tensor in tensors_in(value) if aten.is_plain(tensor))
@@ -59,10 +62,18 @@ def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
             continue
         values = [effects[source].value for source in node.all_input_nodes]
         reads = memory(values)
-        autocasts += {"_enter_autocast": 1, "_exit_autocast": -1}.get(name_of(node), 0)
-        own.obstacle = "it runs under autocast" if autocasts else _obstacle(node, [own.value, *values])
+        if name_of(node) in ("_enter_autocast", "_exit_autocast"):
+            autocasts = [*autocasts, node] if name_of(node) == "_enter_autocast" else autocasts[:-1]
+        own.obstacle = _obstacle(node, [own.value, *values])
         if not own.obstacle:
-            _record(node, own, effects)
+            with ExitStack() as modes:
+                for entry in autocasts:
+                    modes.enter_context(torch.autocast(*entry.args))
+                _record(node, own, effects)
+        if fixed.issuperset(node.all_input_nodes):
+            fixed.add(node)
+            if switches_autocast and reads and memory(own.value) - reads:
+                own.obstacle = "it computes a constant, and the forward switches autocast"
         for call in own.calls:
             own.writes |= memory(list(aten.written_by(call)))
             own.is_random |= (
@@ -132,6 +143,8 @@ def _record(node: Node, own: Effects, effects: dict[Node, Effects]) -> None:
         logging.getLogger("dnnl_ops.optimize").debug("%s cannot be read", node, exc_info=True)
         value = None
         own.obstacle = "plans have no such step"
+    if value is not None and [x.dtype for x in tensors_in(value)] != [x.dtype for x in tensors_in(own.value)]:
+        own.obstacle = "autocast acts inside it"
     is_unseen = not own.calls and not any(True for _ in tensors_in(value))
     if (
         own.obstacle

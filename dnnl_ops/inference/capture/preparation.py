@@ -20,7 +20,7 @@ def drop_idle_modes(graph: Graph) -> None:
     needs_gradient = any(tensor.requires_grad for node in graph.nodes for tensor in tensors_in(example(node)))
     idle = modes if modes and not needs_gradient and modes[-1].args == (torch.is_grad_enabled(),) else []
     entries = [node for node in calls if name_of(node) == "_enter_autocast"]
-    if all(node.args[2:3] == (False,) for node in entries):
+    if not torch.is_autocast_enabled("cpu") and all(node.args[2:3] == (False,) for node in entries):
         idle += [*(user for node in entries for user in node.users), *entries]
     for node in idle:
         graph.erase_node(node)

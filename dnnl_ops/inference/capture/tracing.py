@@ -56,7 +56,9 @@ class Capture:
 
 
 class _Observer:
-    def __init__(self, watch: Watch, choose: Callable[[Path | None, Tensor], Generality], precision: str) -> None:
+    def __init__(
+        self, watch: Watch, choose: Callable[[Path | None, Tensor], Generality], precision: str
+    ) -> None:
         self.watch, self._choose, self._precision = watch, choose, precision
         self._caches: set[Path | None] = set()
         self.is_pure, self.is_compiled, self._uses_cache = True, False, False
@@ -125,12 +127,20 @@ def _or_as_written(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def capture(
-    module: nn.Module, code: CodeType, shapes: Shapes, inputs: set[tuple[int, str]], precision: str, args: Any, kwargs: Any
+    module: nn.Module,
+    code: CodeType,
+    shapes: Shapes,
+    inputs: set[tuple[int, str]],
+    precision: str,
+    args: Any,
+    kwargs: Any,
 ) -> Capture:
     """Or Declined. Nothing of the forward has run."""
     batch = max((len(tensor) for tensor in tensors_in([args, kwargs]) if tensor.ndim > 1), default=1)
     for guess in list(Guess)[batch != 1 :]:
-        observer = _Observer(Watch(module, inputs), partial(shapes.choose, guess=guess, batch=batch), precision)
+        observer = _Observer(
+            Watch(module, inputs), partial(shapes.choose, guess=guess, batch=batch), precision
+        )
         try:
             trace = dynamo.trace(code, observer, module=module, args=args, kwargs=kwargs)
             break
