@@ -55,8 +55,8 @@ class Observer(Protocol):
     def compile(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         """The function that stands for the graph. It takes the placeholders that are left in it."""
 
-    def covers(self, guard: Guard) -> bool:
-        """Whether the caller checks this itself."""
+    def covers(self, guard: Guard, names: dict[str, Any]) -> bool:
+        """Whether the caller checks this itself. `names` has the globals of the traced function."""
 
 
 class Trace(NamedTuple):
@@ -232,7 +232,7 @@ def _build_guards(code: CodeType, output: Any, observer: Observer) -> tuple[Any,
 
     paths: dict[Any, Path | None] = {}
     for guard in list(output.guards):
-        if observer.covers(read_guard(guard, paths)):
+        if observer.covers(read_guard(guard, paths), output.global_scope):
             output.guards.inner.remove(guard)
     return Guards(code, output).guard_manager.root, guarded
 
@@ -293,11 +293,12 @@ def path_of_input(node: Node) -> Path | None:
     return None if source is None else path_of(source)
 
 
-def replace_input(node: Node, replacement: Node) -> None:
+def replace(node: Node, replacement: Node) -> None:
     """Dynamo writes the code that fetches the inputs after the graph is compiled, for those that are left."""
     set_example(replacement, example(node))
     node.replace_all_uses_with(replacement)
-    node.meta.pop("grapharg").erase()
+    if node.op == "placeholder":
+        node.meta.pop("grapharg").erase()
     node.graph.erase_node(node)
 
 

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 class Access(Enum):
     ARGUMENT = auto()
+    GLOBAL = auto()
     ATTRIBUTE = auto()
     ITEM = auto()
+    KEY = auto()  # of a dictionary, by its position
     TYPE = auto()
     OTHER = auto()
 
 
-Path = tuple[tuple[Access, Any], ...]  # from an argument of the traced function
+Path = tuple[tuple[Access, Any], ...]  # from an argument or a global of the traced function
 
 
 class Condition(Enum):
@@ -20,7 +22,7 @@ class Condition(Enum):
     VALUE = auto()  # or an equal one,
     TYPE = auto()  # or one of the same type,
     CODE = auto()  # or a function with the same code.
-    KEYS = auto()  # A container has as many items, under the same keys.
+    KEYS = auto()  # A container has as many items, under the same keys, or still has or lacks `detail`.
     ATTRIBUTE = auto()  # It still has, or lacks, the attribute that `detail` names.
     ALIAS = auto()  # It is what the path in `detail` leads to.
     NO_HOOKS = auto()
@@ -30,7 +32,7 @@ class Condition(Enum):
 
 
 class Guard(NamedTuple):
-    path: Path | None  # None for what starts at a global
+    path: Path | None  # None if it starts anywhere else
     condition: Condition
     detail: Any
 
@@ -51,12 +53,22 @@ _CONDITIONS = {
     }.items()
     for name in names.split()
 }
+_ATTRIBUTES = {
+    "ClosureSource": "__closure__",
+    "CodeSource": "__code__",
+    "TypeDictSource": "__dict__",
+    "TypeMROSource": "__mro__",
+}
 
 
 def read_guard(guard: Any, paths: dict[Any, Path | None]) -> Guard:
     """`paths` remembers the sources that were read before."""
     options = getattr(guard.create_fn, "keywords", {})
-    detail = path_of(options["source_b"], paths) if "source_b" in options else options.get("attr")
+    detail = (
+        path_of(options["source_b"], paths)
+        if "source_b" in options
+        else options.get("attr", options.get("key"))
+    )
     condition = _CONDITIONS.get(guard.create_fn_name(), Condition.OTHER)
     return Guard(path_of(guard.originating_source, paths), condition, detail)
 
@@ -73,9 +85,17 @@ def _path_of(source: Any, paths: dict[Any, Path | None]) -> Path | None:
 
     if type(source) is kinds.LocalSource:
         return ((Access.ARGUMENT, source.local_name),)
+    if type(source) is kinds.GlobalSource:
+        return ((Access.GLOBAL, source.global_name),)
     base = path_of(source.base, paths) if hasattr(source, "base") else None
     if base is None or isinstance(source, kinds.NNModuleSource):
         return base
+    if type(source) is kinds.DefaultsSource:
+        return (*base, (Access.ATTRIBUTE, source.field), (Access.ITEM, source.idx_key))
+    if type(source) is kinds.ConstDictKeySource:
+        return (*base, (Access.KEY, source.index))
+    if name := _ATTRIBUTES.get(type(source).__name__):
+        return (*base, (Access.ATTRIBUTE, name))
     if isinstance(source, kinds.AttrSource | kinds.GenericAttrSource):
         return (*base, (Access.ATTRIBUTE, source.member))
     if isinstance(source, kinds.DictGetItemSource | kinds.GetItemSource) and type(source.index) in (int, str):

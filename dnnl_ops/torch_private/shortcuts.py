@@ -21,6 +21,14 @@ empty_on_cpu = optional(
     lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"),
 )
 
+# on_same_storage(tensor, shape, strides, 0): like as_strided, but the result does not keep the tensor alive.
+on_same_storage = optional(
+    "torch._C:_dynamo.guards._reinterpret_tensor",
+    lambda tensor, shape, strides, offset: tensor.new_empty(0).set_(
+        tensor.untyped_storage(), offset, shape, strides
+    ),
+)
+
 # torch.jit.is_tracing() is two Python calls round this one.
 is_tracing = optional("torch._C:_is_tracing", torch.jit.is_tracing)
 

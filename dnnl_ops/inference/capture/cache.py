@@ -12,6 +12,7 @@ from dnnl_ops.inference import locks
 from dnnl_ops.inference.capture.obstacles import find_obstacle, kind_of
 from dnnl_ops.inference.capture.shapes import Shapes
 from dnnl_ops.inference.capture.tracing import Capture, InvalidCall, capture, notice
+from dnnl_ops.inference.capture.watch import Entry
 from dnnl_ops.native import Declined
 from dnnl_ops.torch_private import dynamo
 
@@ -55,7 +56,7 @@ class Captures:
         self._captures: dict[Hashable, tuple[Capture, ...]] = {}  # by the kind of call, the newest first
         self._refusals: dict[Hashable, str] = {}
         self._obstacle: Callable[[], str] | None = None
-        self._state: set[tuple[int, str]] = set()  # the buffers that the forward changes
+        self._volatile: set[Entry] = set()
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The forward's result, or Declined before any of it has had an effect."""
@@ -100,11 +101,15 @@ class Captures:
                 type(self._module).__name__,
                 old.explain(args, kwargs),
             )
+        stale = [each for known in self._captures.values() for each in known if not each.watch.holds()]
+        self._volatile.update(*(each.watch.replaced() for each in stale))
         self._captures = {
-            key: tuple(x for x in known if x.watch.holds()) for key, known in self._captures.items()
+            key: tuple(x for x in known if x not in stale) for key, known in self._captures.items()
         }
         try:
-            return capture(self._module, self._code, self._shapes, self._state, self._precision, args, kwargs)
+            return capture(
+                self._module, self._code, self._shapes, self._volatile, self._precision, args, kwargs
+            )
         except InvalidCall:
             self._budget.refund()
             raise
@@ -127,5 +132,5 @@ class Captures:
                 for x, (tensor, values) in buffers.items()
                 if x.registry.get(x.name) is not tensor or x.values() != values
             ]
-            self._state |= {(id(weight.registry), weight.name) for weight in state}
+            self._volatile |= {(id(weight.registry), weight.name) for weight in state}
             self._captures[kind] = (new,) * (not state) + self._captures.get(kind, ())[: MOST_CAPTURES - 1]

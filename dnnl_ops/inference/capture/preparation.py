@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from dnnl_ops.inference.capture.effects import tensors_in
 from dnnl_ops.inference.runtime.interpreter import name_of
 from dnnl_ops.torch_private import aten
-from dnnl_ops.torch_private.dynamo import example, set_example
+from dnnl_ops.torch_private.dynamo import example, replace, set_example
 
 
 def drop_idle_modes(graph: Graph) -> None:
@@ -27,11 +27,11 @@ def drop_idle_modes(graph: Graph) -> None:
 
 
 def find_symbols(graph: Graph) -> dict[str, Node]:
-    """For each variable of the trace, a node that has its value."""
+    """For each variable of the trace, a node that has its value. Dynamo's own are slow to fetch."""
     symbols: dict[str, Node] = {}
     inputs = graph.find_nodes(op="placeholder")
     first = next(node for node in graph.nodes if node.op != "placeholder")
-    for node in sorted(inputs, key=lambda node: isinstance(example(node), Tensor)):
+    for node in sorted(inputs, key=lambda node: not isinstance(example(node), Tensor)):
         value = example(node)
         for dim, size in enumerate(value.shape if aten.is_plain(value) else [value]):
             expression = aten.expression_of(size) if isinstance(size, torch.SymInt) else None
@@ -69,11 +69,8 @@ def compute_sizes_from_symbols(graph: Graph, symbols: dict[str, Node]) -> set[No
         function = _function(names, f"torch.Size([{sources}])" if numbers is value else sources)
         with graph.inserting_after(start):
             size = graph.call_function(function, tuple(symbols[name] for name in names))
-        set_example(size, value)
-        node.replace_all_uses_with(size)
+        replace(node, size)
         sizes.add(size)
-        if node.op != "placeholder":
-            graph.erase_node(node)
     return sizes
 
 

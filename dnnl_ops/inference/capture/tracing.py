@@ -16,7 +16,7 @@ from dnnl_ops.inference.capture import trust
 from dnnl_ops.inference.capture.effects import tensors_in
 from dnnl_ops.inference.capture.partition import Partition
 from dnnl_ops.inference.capture.shapes import Guess, Shapes
-from dnnl_ops.inference.capture.watch import Watch
+from dnnl_ops.inference.capture.watch import Entry, Watch
 from dnnl_ops.inference.runtime import growth
 from dnnl_ops.inference.runtime.region import PlanError
 from dnnl_ops.native import Declined
@@ -76,7 +76,8 @@ class _Observer:
         self._caches |= {path} if generality.shares_variables else set()
         return generality
 
-    def covers(self, guard: Guard) -> bool:
+    def covers(self, guard: Guard, names: dict[str, Any]) -> bool:
+        self.watch.globals = names
         return self.watch.covers(guard)
 
     def compile(self, module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
@@ -98,7 +99,7 @@ class _Observer:
             if weight := watch.weight_at(path):
                 with graph.inserting_before(first):
                     weights[fetched := graph.call_function(weight.get)] = weight
-                dynamo.replace_input(node, fetched)
+                dynamo.replace(node, fetched)
             elif path in self._caches:
                 caches.add(node)
 
@@ -130,7 +131,7 @@ def capture(
     module: nn.Module,
     code: CodeType,
     shapes: Shapes,
-    inputs: set[tuple[int, str]],
+    volatile: set[Entry],
     precision: str,
     args: Any,
     kwargs: Any,
@@ -139,7 +140,7 @@ def capture(
     batch = max((len(tensor) for tensor in tensors_in([args, kwargs]) if tensor.ndim > 1), default=1)
     for guess in list(Guess)[batch != 1 :]:
         observer = _Observer(
-            Watch(module, inputs), partial(shapes.choose, guess=guess, batch=batch), precision
+            Watch(module, volatile), partial(shapes.choose, guess=guess, batch=batch), precision
         )
         try:
             trace = dynamo.trace(code, observer, module=module, args=args, kwargs=kwargs)

@@ -5,10 +5,12 @@ counts the changes to each dictionary, and reading those counts is ten times qui
 """
 
 import gc
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from operator import attrgetter
-from types import CodeType, FunctionType
+from functools import partial
+from operator import attrgetter, is_
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import torch
@@ -19,9 +21,15 @@ from dnnl_ops.native.watch import Snapshot
 from dnnl_ops.torch_private.guards import Access, Condition, Guard, Path
 from dnnl_ops.torch_private.modules import REGISTRIES, dictionary_version, hooks, hooks_ever_added
 
-_ABSENT, _ANY_TENSOR = object(), object()
+_ABSENT, _ANYTHING = object(), object()
 _ATOMS = (type(None), bool, int, float, str, torch.dtype)
-_code, _needs_gradient = attrgetter("__code__"), attrgetter("tensor.requires_grad")
+_FIELDS = {
+    FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "__name__"),
+    CellType: ("cell_contents",),
+}
+_needs_gradient = attrgetter("tensor.requires_grad")
+
+Entry = tuple[int, Any]  # the id of a dictionary, and a key
 
 
 class _Unwatched(Exception):
@@ -41,8 +49,8 @@ class _Dictionary:
 
 
 def _is_same(now: Any, before: Any) -> bool:
-    if before is _ANY_TENSOR:
-        return isinstance(now, torch.Tensor)
+    if before is _ANYTHING:
+        return now is not _ABSENT
     return now is before or (_is_immutable(before) and _is_immutable(now) and repr(now) == repr(before))
 
 
@@ -51,18 +59,24 @@ def _is_immutable(value: Any) -> bool:
 
 
 class Watch:
-    def __init__(self, module: nn.Module, inputs: set[tuple[int, str]]) -> None:
-        """`inputs` names buffers that are not constants, by the id of their registry and their name."""
-        self._root, self._inputs = module, inputs
+    def __init__(self, module: nn.Module, volatile: set[Entry]) -> None:
+        """What is `volatile` keeps changing, and is left to Dynamo.
+
+        Such a buffer is an input, not a constant.
+        """
+        self._root, self._volatile = module, volatile
         self._modules = {id(part): part for part in module.modules()}
-        self._tensors = {id(vars(x)[name]) for x in self._modules.values() for name in REGISTRIES[:2]}
-        self._transparent = self._modules.keys() | {
-            id(vars(x).get("forward", x)) for x in self._modules.values()
+        self._registries = {
+            id(vars(part)[registry]): f"{name}.".lstrip(".")
+            for name, part in module.named_modules()
+            for registry in REGISTRIES[:2]
         }
+        self._objects: dict[int, Any] = dict(self._modules)  # whose classes are watched
         self._dictionaries: dict[int, _Dictionary] = {}
         self._found: dict[Path, Any] = {}
         self._weights: dict[tuple[int, str], Weight] = {}
-        self._functions: dict[FunctionType, None] = {}
+        self._fields: dict[str, dict[int, tuple[Any, Any]]] = defaultdict(dict)
+        self.globals: dict[str, Any] = {}  # those of the traced function: the modules that Dynamo imports
         self.probes: list[Callable[[], Any]] = []  # of anything else that a trace has read
 
     def covers(self, guard: Guard) -> bool:
@@ -81,15 +95,19 @@ class Watch:
         if condition is Condition.ALIAS:
             return not isinstance(self._find(guard.detail), Weight)
         if condition is Condition.ATTRIBUTE:
-            self._attribute(value, guard.detail, "", only_presence=True)
+            self._attribute(value, guard.detail, only_presence=True)
         elif condition is Condition.KEYS and type(value) is not tuple:
-            self._watch(value).keys = list(value)
+            watched = self._watch(value)
+            if guard.detail is None:
+                watched.keys = list(value)
+            else:
+                watched.values.setdefault(guard.detail, _ANYTHING if guard.detail in value else _ABSENT)
         elif condition is Condition.CODE and type(value) is FunctionType:
-            self._functions[value] = None
+            self._field(value, "__code__")
         elif condition is Condition.VALUE:
             return _is_immutable(value) or type(value) is CodeType
         elif condition is Condition.TYPE:
-            return id(value) in self._transparent or type(value) in (dict, tuple)
+            self._objects[id(value)] = value
         return condition is not Condition.TENSOR
 
     def weight_at(self, path: Path | None) -> Weight | None:
@@ -102,29 +120,37 @@ class Watch:
     def _find(self, path: Path | None, peek: bool = False) -> Any:
         """What a path leads to, and will as long as nothing has changed.
 
-        With `peek`, a number or tensor may.
+        With `peek` only its type matters, so a number is left to Dynamo, which can make a variable of it.
         """
-        if not path or path[0] != (Access.ARGUMENT, "module") or path[-1][0] is Access.OTHER:
-            raise _Unwatched
-        if len(path) == 1:
+        if path == ((Access.ARGUMENT, "module"),):
             return self._root
+        if not path or path[-1][0] in (Access.ARGUMENT, Access.OTHER):
+            raise _Unwatched
         if path not in self._found:
-            owner, (access, key) = self._find(path[:-1]), path[-1]
-            label = ".".join(
-                str(name) for _, name in path[1:] if not str(name).startswith("_") and name != "forward"
-            )
-            if access is Access.ITEM:
-                found = owner[key] if type(owner) is tuple else self._item(owner, key, label, peek)
+            access, key = path[-1]
+            owner = None if access is Access.GLOBAL else self._find(path[:-1])
+            if access is Access.GLOBAL:
+                found = self._item(self.globals, key)
+            elif access is Access.ITEM and type(owner) is tuple:
+                found = owner[key]
+            elif access is Access.ITEM:
+                found = self._item(owner, key, peek)
+            elif access is Access.KEY:
+                keys = self._watch(owner).keys = list(owner)
+                found = keys[key]
             elif access is Access.TYPE or key == "__class__":
                 found = self._class_of(owner)
             else:
-                found = self._attribute(owner, key, label, peek)
+                found = self._attribute(owner, key, peek)
+            if isinstance(found, torch.Tensor):
+                raise _Unwatched
             self._found[path] = found
         return self._found[path]
 
     def _class_of(self, owner: Any) -> type:
-        if id(owner) not in self._transparent:
+        if isinstance(owner, Weight):
             raise _Unwatched
+        self._objects[id(owner)] = owner
         return type(owner)
 
     def _watch(self, dictionary: Any) -> _Dictionary:
@@ -132,52 +158,56 @@ class Watch:
             raise _Unwatched
         return self._dictionaries.setdefault(id(dictionary), _Dictionary(dictionary))
 
-    def _item(self, dictionary: Any, key: Any, label: str, peek: bool = False) -> Any:
+    def _item(self, dictionary: Any, key: Any, peek: bool = False) -> Any:
         watched, value, name = self._watch(dictionary), dictionary.get(key, _ABSENT), (id(dictionary), key)
-        if id(dictionary) in self._tensors and name not in self._inputs and is_plain(value):
-            watched.values[key] = _ANY_TENSOR
-            return self._weights.get(name) or self._weights.setdefault(
-                name, Weight.at(dictionary, key, label)
-            )
-        if isinstance(value, torch.Tensor) or (
-            peek and id(value) not in self._transparent and type(value) not in (dict, tuple)
+        if id(dictionary) in self._registries and name not in self._volatile and is_plain(value):
+            watched.values[key] = _ANYTHING
+            if name not in self._weights:
+                self._weights[name] = Weight.at(dictionary, key, self._registries[id(dictionary)] + key)
+            return self._weights[name]
+        if (
+            isinstance(value, torch.Tensor)
+            or name in self._volatile
+            or (peek and type(value) in (int, float))
         ):
             raise _Unwatched
         watched.values[key] = value
         return value
 
-    def _attribute(
-        self, owner: Any, name: str, label: str, peek: bool = False, only_presence: bool = False
-    ) -> Any:
-        if type(owner) is FunctionType and name == "__code__":
-            self._functions[owner] = None
-            return owner.__code__
-        kind = owner if isinstance(owner, type) else self._class_of(owner)
-        places = [_namespace(base) for base in kind.__mro__[:-1]]
-        if kind is not owner:
-            if kind.__getattribute__ is not object.__getattribute__:
+    def _field(self, owner: Any, name: str) -> Any:
+        return self._fields[name].setdefault(id(owner), (owner, getattr(owner, name)))[1]
+
+    def _attribute(self, owner: Any, name: str, peek: bool = False, only_presence: bool = False) -> Any:
+        if name in _FIELDS.get(type(owner), ()):
+            return self._field(owner, name)
+        if isinstance(owner, type):
+            if name in ("__dict__", "__mro__", "__name__"):
+                return _namespace(owner) if name == "__dict__" else self._field(owner, name)
+            places, kind = list(map(_namespace, owner.__mro__[:-1])), type(owner)
+        else:
+            kind = self._class_of(owner)
+            if not kind.__dictoffset__:
                 raise _Unwatched
             if name == "__dict__":
                 return vars(owner)
-            if hasattr(type(getattr(kind, name, None)), "__set__"):
-                raise _Unwatched
-            places = [
-                vars(owner),
-                *places,
-                *(vars(owner)[x] for x in REGISTRIES if isinstance(owner, nn.Module)),
-            ]
+            places = [vars(owner), *map(_namespace, kind.__mro__[:-1])]
+            places += [vars(owner)[registry] for registry in REGISTRIES if isinstance(owner, nn.Module)]
+        if hasattr(type(getattr(kind, name, None)), "__set__"):
+            raise _Unwatched
+        # Dynamo has traced through any `__getattribute__`, so what counts is what `object`'s would find.
         for place in places:
             if name in place and only_presence:
-                self._watch(place).keys = list(place)
-                return None
-            if (found := self._item(place, name, label, peek and name in place)) is not _ABSENT:
+                return self._watch(place).values.setdefault(name, _ANYTHING)
+            if (found := self._item(place, name, peek)) is not _ABSENT:
+                if place is not places[0] and type(found) is not FunctionType and hasattr(found, "__get__"):
+                    raise _Unwatched
                 return found
-        if getattr(kind, "__getattr__", None) not in (None, nn.Module.__getattr__):
+        if not only_presence or getattr(kind, "__getattr__", None) not in (None, nn.Module.__getattr__):
             raise _Unwatched
         return _ABSENT
 
     def start(self, traced: Iterable[CodeType]) -> None:
-        """After the trace. Dynamo takes the methods of classes as fixed, so these are watched here."""
+        """After the trace. Dynamo takes the methods of modules as fixed, so these are watched here."""
         names = {
             "forward",
             "__call__",
@@ -185,29 +215,29 @@ class Watch:
             "__getattribute__",
             *(x for code in traced for x in code.co_names),
         }
-        objects = [
-            *self._modules.values(),
-            *(vars(x)["forward"] for x in self._modules.values() if "forward" in vars(x)),
-        ]
-        for base in {base for kind in {*map(type, objects)} for base in kind.__mro__[:-1]}:
+        for base in {base for kind in {*map(type, self._modules.values())} for base in kind.__mro__[:-1]}:
             namespace = _namespace(base)
             for name in names:
                 value = namespace.get(name, _ABSENT)
                 if value is _ABSENT or hasattr(value, "__get__"):
                     self._watch(namespace).values[name] = value
-                if type(value) is FunctionType:
-                    self._functions[value] = None
+                if type(value) is FunctionType and base is not nn.Module:
+                    self._field(value, "__code__")
         for part in self._modules.values():
             for name in ("forward", "_modules"):
-                self._item(vars(part), name, "")
+                self._item(vars(part), name)
             if type(children := vars(part)["_modules"]) is dict and children:
                 self._watch(children).values.update(children)
         self._live = [dictionary.live for dictionary in self._dictionaries.values()]
         self._versions, self._hooks = list(map(dictionary_version, self._live)), hooks_ever_added()
         self._broken: set[int] = set()
-        self._objects, self._classes = objects, [*map(type, objects)]
-        self._types = Snapshot((id(x) + object.__basicsize__ - 8, 8) for x in objects)
-        self._codes, self._answers = list(map(_code, self._functions)), [probe() for probe in self.probes]
+        self._classes = [
+            *map(type, self._objects.values())
+        ]  # They must stay, so that none takes their place.
+        self._types = Snapshot((address + object.__basicsize__ - 8, 8) for address in self._objects)
+        for name, fields in self._fields.items():
+            self.probes.append(partial(_are_unchanged, attrgetter(name), *zip(*fields.values(), strict=True)))
+        self._answers = [probe() for probe in self.probes]
         self.weights = Weights(self._weights.values())
         self._found.clear()
 
@@ -223,10 +253,10 @@ class Watch:
             self._broken = self._broken - {key for key, _ in changed} | {
                 key for key, x in changed if not x.holds()
             }
-            if any(key in self._tensors for key, _ in changed):
+            if any(key in self._registries for key, _ in changed):
                 self.weights.reload()
             self._versions = versions
-        if self._broken or not self._types.holds() or list(map(_code, self._functions)) != self._codes:
+        if self._broken or not self._types.holds():
             return False
         if (added := hooks_ever_added()) != self._hooks:
             if any(hooks(part) for part in self._modules.values() if part is not self._root):
@@ -234,8 +264,22 @@ class Watch:
             self._hooks = added
         return self._answers == [probe() for probe in self.probes] and self.weights.refresh()
 
+    def replaced(self) -> set[Entry]:
+        """The entries that now hold another object of the same type, such as a list that each call makes."""
+        return {
+            (address, key)
+            for address in self._broken
+            for key, before in self._dictionaries[address].values.items()
+            if (now := self._dictionaries[address].live.get(key)) is not before and type(now) is type(before)
+            if not (callable(before) or _is_immutable(before) or key == "_modules")
+        }
+
     def needs_gradients(self) -> bool:
         return torch.is_grad_enabled() and any(map(_needs_gradient, self.weights.all))
+
+
+def _are_unchanged(read: Callable[[Any], Any], owners: Iterable[Any], values: Iterable[Any]) -> bool:
+    return all(map(is_, map(read, owners), values)) or all(map(_is_same, map(read, owners), values))
 
 
 def _namespace(kind: type) -> dict[str, Any]:

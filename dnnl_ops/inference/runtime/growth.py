@@ -2,15 +2,16 @@
 
 import threading
 
+import torch
 from torch import Tensor
 
-from dnnl_ops.inference.runtime.values import strides_in
+from dnnl_ops.torch_private.shortcuts import on_same_storage
 from dnnl_ops.torch_private.storage import owners
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.sharing: list[Tensor] = []
+        self.sharing: list[tuple[Tensor, torch.UntypedStorage]] = []
 
 
 _this_thread = _Thread()
@@ -18,20 +19,24 @@ _this_thread = _Thread()
 
 def extended(past: Tensor, length: int) -> Tensor:
     """A tensor that begins with `past`, and is `length` long in its last dimension but one."""
-    *outer, old, width = past.shape
-    shape, strides, storage = (*outer, length, width), past.stride(), past.untyped_storage()
-    room = strides[-3] // width
-    if room >= length and strides == strides_in(range(past.ndim), (*outer, room, width)):
-        is_ours = storage.resizable() and not storage.is_shared() and not past.storage_offset()
-        if is_ours and storage.nbytes() == outer[0] * strides[0] * past.itemsize:
-            longer = past.new_empty(0).set_(storage, 0, shape, strides)
-            if owners(storage) == 2:  # So nothing else can see the rows that it gains.
-                _this_thread.sharing.append(longer)
-                return longer
-    whole = past.new_empty(*outer, length + length // 4 + 64, width)
-    whole[..., :old, :] = past
-    whole[..., old:, :] = 0  # Saving a tensor saves its whole storage.
-    return past.new_empty(0).set_(whole.untyped_storage(), 0, shape, whole.stride())
+    batch, heads, old, width = past.shape
+    shape, strides, storage = (batch, heads, length, width), past.stride(), past.untyped_storage()
+    room = strides[1] // width
+    is_dense = strides == (heads * room * width, room * width, width, 1)
+    if (
+        room >= length
+        and is_dense
+        and storage.nbytes() == batch * strides[0] * past.itemsize
+        and storage.resizable()
+    ):
+        longer = on_same_storage(past, shape, strides, 0)
+        if owners(storage) == 2 and not (past.storage_offset() or storage.is_shared()):
+            _this_thread.sharing.append((longer, storage))  # Nothing else can see the rows that it gains.
+            return longer
+    whole = past.new_empty(batch, heads, length + length // 4 + 64, width)
+    whole[:, :, :old] = past
+    whole[:, :, old:] = 0  # Saving a tensor saves its whole storage.
+    return on_same_storage(whole, shape, whole.stride(), 0)
 
 
 def settle() -> None:
@@ -41,5 +46,6 @@ def settle() -> None:
     """
     sharing = _this_thread.sharing
     while sharing:
-        if owners((tensor := sharing.pop()).untyped_storage()) > 1:
+        tensor, storage = sharing.pop()
+        if owners(storage) > 1:
             tensor.set_(tensor.clone())  # type: ignore[call-overload]
