@@ -24,7 +24,7 @@ from dnnl_ops.measure.timing import Contestant, Effort
 
 PACKAGES = (*dict.fromkeys(network.package for network in NETWORKS), *runtimes.RUNTIMES, ipex.PACKAGE)
 EFFORT = Effort(25, 1.0, fewest=5)
-LEAST_COSINE = 0.9  # Below it, an answer of lower precision counts as wrong.
+LEAST_COSINE = 0.9  # Below it, our answer in lower precision counts as wrong.
 
 
 class Built(NamedTuple):
@@ -127,7 +127,7 @@ def judge(entry: Entry, actual: Any, expected: Any) -> Figures | None:
     if not entry.is_lossy:
         answers.check(actual, expected, answers.MODEL_TOLERANCE)
         return None
-    if (cosine := answers.cosine(actual, expected)) < LEAST_COSINE:
+    if (cosine := answers.cosine(actual, expected)) < LEAST_COSINE and entry.role == "ours":
         raise answers.Mismatch(f"the cosine to stock's answer is {cosine:.3f}")
     return {"cosine": cosine}
 
