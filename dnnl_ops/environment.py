@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-FAMILIES = ("pooling", "padding", "filters", "resampling")
+FAMILIES = ("pooling", "padding", "filters", "convolution", "resampling")
 ENGINES = ("auto", "onednn", "simd")
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 

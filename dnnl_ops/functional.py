@@ -11,15 +11,13 @@ from torch import Tensor
 from dnnl_ops.engines import stock
 from dnnl_ops.entrances.wrappers import wrap
 from dnnl_ops.problem import padding
-from dnnl_ops.problem.ops import FAMILIES
+from dnnl_ops.problem.ops import SIGNATURES
 from dnnl_ops.torch_private.script import script_as
-
-_SIGNATURES = {name: signature for family in FAMILIES.values() for name, signature in family.items()}
 
 
 @cache
 def _ours(name: str) -> Callable[..., Any]:
-    wrapper = wrap(name, _SIGNATURES[name], stock.FUNCTIONS[name])
+    wrapper = wrap(name, SIGNATURES[name], stock.FUNCTIONS[name])
     script_as(wrapper, stock.FUNCTIONS[name])
     return wrapper
 
@@ -68,6 +66,9 @@ adaptive_avg_pool3d = _ours("adaptive_avg_pool3d")
 conv1d = _ours("conv1d")
 conv2d = _ours("conv2d")
 conv3d = _ours("conv3d")
+conv_transpose1d = _ours("conv_transpose1d")
+conv_transpose2d = _ours("conv_transpose2d")
+conv_transpose3d = _ours("conv_transpose3d")
 interpolate = _ours("interpolate")
 grid_sample = _ours("grid_sample")
 affine_grid = _ours("affine_grid")

@@ -37,7 +37,7 @@ def _call(name: str, *args: Any) -> Any:
 
 def _split(op: Op, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     """The operands and the other arguments, from all that follow the input."""
-    return args[: op.operands], args[op.operands :]
+    return args[: len(op.operands)], args[len(op.operands) :]
 
 
 def _check(op: Op, input: Tensor, args: tuple[Any, ...], indexed: bool) -> Geometry:
@@ -121,7 +121,7 @@ def _register_forward(op: Op, indexed: bool) -> None:
 
 def _differentiate_by_stock(op: Op) -> None:
     """For an op with operands. The compile backend lowers backward passes itself, and never comes here."""
-    count = 1 + op.operands
+    count = 1 + len(op.operands)
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.geometry = _check(op, inputs[0], inputs[1:], False)
@@ -154,7 +154,7 @@ def _register_backward(op: Op) -> None:
     def by_stock(grad: Tensor, input: Tensor, args: tuple[Any, ...], indices: Tensor | None) -> Tensor:
         checked = check(grad, input, args)
         return _with_strides(
-            op.stock_backward(checked, grad, input, indices, args[: op.operands]), checked.gradient_strides
+            op.stock_backward(checked, grad, input, indices, _split(op, args)[0]), checked.gradient_strides
         )
 
     def kernel(grad: Tensor, given: Any, *rest: Any) -> Tensor:

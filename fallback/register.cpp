@@ -140,7 +140,7 @@ void register_kernels() {
 
   register_stubs();
   register_basics(library("aten", Key::PrivateUse1));
-  register_filters(library("aten", Key::PrivateUse1));
+  register_convolutions(library("aten", Key::PrivateUse1));
   register_composites(library("aten", Key::PrivateUse1));
   register_composites(library("aten", Key::AutogradPrivateUse1));
 

@@ -76,8 +76,8 @@ def test_torchs_samples(name, device):
             results = with_gradients(run, *(x if x is None else x.to(device) for x in tensors))
         assert_close(results, expected, check_device=False)
         assert results[0].device.type == device.type
-        rows = [(name, "forward", "simd"), (name, "backward", "simd")] * (call.weight.shape[1] == 1)
-        assert [(row.op, row.direction, row.engine) for row in report.rows] == rows
+        rows = [(name, "forward"), (name, "backward")] * (call.weight.shape[1] == 1)
+        assert [(row.op, row.direction) for row in report.rows if row.engine == "simd"] == rows
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -214,7 +214,9 @@ def test_ordinary_convolutions_make_no_row_and_meet_no_kernel_of_ours(level, ima
             torch._C._dispatch_dump("aten::convolution"),
             torch._C._dispatch_dump("aten::_convolution"),
         )
-    rows = [(row.shape[1], row.direction, row.engine) for row in report.rows]
+    rows = [
+        (row.shape[1], row.direction, row.engine) for row in report.rows if "gradient" not in row.direction
+    ]
     assert rows == [(3, "forward", "simd"), (4, "forward", "simd"), (4, "backward", "simd")]
 
 
@@ -232,6 +234,7 @@ def test_the_device_needs_no_patch(patched, dpcpp, image):
     assert_close(results, expected, check_device=False, atol=1e-4, rtol=1e-5)
     assert {x.device for x in results} == {dpcpp}
     rows = [(row.shape[1], row.direction, row.calls) for row in report.rows if row.engine == "simd"]
+    rows = [row for row in rows if "gradient" not in row[1]]
     assert rows == [(3, "forward", 2), (4, "forward", 2), (4, "backward", 1), (3, "backward", 1)]
     assert "simd" in engines(report, "forward") and "stock" in engines(report, "forward")
 

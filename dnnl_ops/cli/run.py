@@ -44,7 +44,7 @@ def run(
         bool, typer.Option("--keep-memory", help="Keep freed memory for reuse, which saves page faults.")
     ] = False,
 ) -> None:
-    """Run a Python program with faster pooling, padding, filters and resampling, and with no edit."""
+    """Run a Python program with faster convolutions, pooling, padding and resampling, and with no edit."""
     if program.startswith("-") and program != "-":
         context.fail(f"No such option: {program}")
     try:

@@ -9,7 +9,7 @@ from torch import Tensor
 from dnnl_ops.engines import Indices, Task
 from dnnl_ops.engines.auto.filters import beats_inductor
 from dnnl_ops.problem.arguments import InvalidCall
-from dnnl_ops.problem.filters import from_convolution
+from dnnl_ops.problem.convolution import from_convolution
 from dnnl_ops.problem.op import Args
 
 
@@ -22,6 +22,8 @@ def _if_faster(input: Tensor, weight: Tensor, bias: Tensor | None, options: Args
         op, args = from_convolution(weight, options)
         geometry = op.check(input, (weight, bias), args, False)
     except InvalidCall:
+        return None
+    if not geometry.is_filter:
         return None
     if weight.device != input.device or any(type(x) is not int for sizes in geometry.args[:3] for x in sizes):
         return None

@@ -9,7 +9,7 @@ from typing import NoReturn
 import torch
 
 from dnnl_ops.dpcpp import NAME, cache, compiling, module, sharing
-from dnnl_ops.entrances import aten, device_filters
+from dnnl_ops.entrances import aten, device_convolution
 from dnnl_ops.torch_private import device as private
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -46,7 +46,7 @@ def _register() -> None:
         torch.distributed.Backend.default_device_backend_map[NAME] = "gloo"
     sharing.install()
     aten.install("PrivateUse1")
-    device_filters.install()
+    device_convolution.install()
     compiling.install()
 
 

@@ -34,6 +34,7 @@ class Task(Generic[_Geometry]):
     dtype: torch.dtype
     backward: bool
     indices: Indices
+    operand: str = ""  # Going backward: whose gradient it is, if not the input's.
 
     @property
     def channels_last(self) -> bool:
@@ -46,4 +47,4 @@ class Kernel(NamedTuple):
     # output's gradient going backward. It, the target and the indices are dense. The rest are as given.
     run: Callable[[Tensor, Tensor, Tensor | None, Tensor | None, Operands], None]
     writes_indices: bool = False
-    strided: bool = False  # whether, going forward, it reads the input in place, by the geometry's strides
+    strided: bool = False  # whether it reads the input in place, by the geometry's strides

@@ -5,9 +5,7 @@ from typing import Any
 
 import torch
 
-from dnnl_ops.problem.ops import FAMILIES
+from dnnl_ops.problem.ops import SIGNATURES
 
 # Taken when this module loads, which is before any patch of ours.
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: getattr(torch.nn.functional, name) for signatures in FAMILIES.values() for name in signatures
-}
+FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(torch.nn.functional, name) for name in SIGNATURES}

@@ -15,7 +15,7 @@ from dnnl_ops.routing import execute
 from dnnl_ops.routing.cache import route_for
 from dnnl_ops.routing.guard import to_stock
 from dnnl_ops.routing.routes import BackwardRoute, ForwardRoute
-from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked, uncompiled
+from dnnl_ops.torch_private.eager import obstacle, saved_tensors_are_hooked, storage_obstacle, uncompiled
 from dnnl_ops.torch_private.shortcuts import bare_apply
 
 _STOCK_INDICES = Indices.STOCK  # An enum's member is slow to look up.
@@ -38,33 +38,50 @@ def _as_stock_saves(route: ForwardRoute, saved: Operands, indices: Tensor | None
         return geometry.op.as_stock_saves(geometry, (*saved, indices))
 
 
-def _backward(
-    route: BackwardRoute, grad: Tensor, input: Any, indices: Tensor | None, operands: Operands
-) -> Tensor:
+def _backward(route: BackwardRoute, grad: Tensor, input: Any, indices: Tensor | None) -> Tensor:
     geometry = route.task.geometry
-    stock = geometry.op.stock_backward, (geometry, grad, input, indices, operands)
+    stock = geometry.op.stock_backward, (geometry, grad, input, indices, ())
     if reason := obstacle(grad):
         return execute.leave_to_stock(route, reason, stock)
-    return execute.backward(route, grad, input, indices, operands, stock)
+    return execute.backward(route, grad, input, indices, (), stock)
 
 
 def gradients(
     route: BackwardRoute, grad: Tensor, input: Any, operands: Operands, wanted: Sequence[bool]
 ) -> list[Tensor | None]:
-    """Of an op with operands. Theirs come from stock, and so does everything that is differentiated again."""
+    """Of an op with operands. Stock finds in one call those that no engine takes."""
     geometry, (kernels, reason) = route.task.geometry, execute.choose(route)
-    by_stock = geometry.op.stock_gradients
-    if not wanted[0]:
-        return list(to_stock(by_stock, (geometry, grad, input, operands, wanted)))
-    if torch.is_grad_enabled() or not kernels:
-        reason = _DIFFERENTIATED if kernels else reason
-        return list(
-            execute.leave_to_stock(route, reason, (by_stock, (geometry, grad, input, operands, wanted)))
-        )
-    others: Sequence[Tensor | None] = [None] * len(operands)
-    if any(wanted[1:]):
-        others = to_stock(by_stock, (geometry, grad, input, operands, (False, *wanted[1:])))[1:]
-    return [_backward(route, grad, input, None, operands), *others]
+    routes = [route, *map(route.of_operand, geometry.op.operands)]
+
+    def by_stock(which: Sequence[bool]) -> list[Tensor | None]:
+        return list(geometry.op.stock_gradients(geometry, grad, input, operands, which))
+
+    def alone(index: int) -> Tensor | None:
+        return by_stock([other == index for other in range(len(routes))])[index]
+
+    ours = [want and bool(execute.choose(each).kernels) for each, want in zip(routes, wanted, strict=True)]
+    if any(ours) and (hindrance := _hindrance(grad, (input, *operands))):
+        ours, reason = [False] * len(ours), hindrance if kernels else reason
+    rest = [want and not is_ours for want, is_ours in zip(wanted, ours, strict=True)]
+    found: list[Tensor | None] = [None] * len(routes)
+    if any(rest):
+        stock = by_stock, (rest,)
+        found = execute.leave_to_stock(route, reason, stock) if rest[0] else to_stock(*stock)
+    dense = route.dense(grad) if sum(ours) > 1 else grad
+    for index in reversed(
+        range(len(routes))
+    ):  # The input's comes last, and so is in the cache for its reader.
+        if ours[index]:
+            found[index] = execute.backward(routes[index], dense, input, None, operands, (alone, (index,)))
+    return found
+
+
+def _hindrance(grad: Tensor, saved: Operands) -> str:
+    """A hook on saved tensors may give back any kind."""
+    if torch.is_grad_enabled():
+        return _DIFFERENTIATED
+    reasons = (storage_obstacle(tensor) for tensor in saved if tensor is not None)
+    return obstacle(grad) or next(filter(None, reasons), "")
 
 
 class _Function(Function):
@@ -101,7 +118,7 @@ class _Function(Function):
                 stock = geometry.op.stock_backward, (route.task.geometry, grad, input, indices, ())
                 return execute.leave_to_stock(route, _DIFFERENTIATED, stock), None
             return _BackwardFunction.apply(grad, input, indices, route), None
-        return _backward(route, grad, input, indices, ()), None
+        return _backward(route, grad, input, indices), None
 
 
 class _BackwardFunction(Function):
@@ -111,7 +128,7 @@ class _BackwardFunction(Function):
     def forward(ctx: Any, grad: Tensor, input: Any, indices: Tensor | None, route: BackwardRoute) -> Tensor:
         ctx.geometry = route.task.geometry
         ctx.save_for_backward(input, indices)
-        return _backward(route, grad, input, indices, ()).detach()
+        return _backward(route, grad, input, indices).detach()
 
     @staticmethod
     @uncompiled

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, is_autocast_enabled, is_grad_enabled
 from torch.overrides import has_torch_function_unary
 
-from dnnl_ops.engines.auto.filters import is_deep_layer
+from dnnl_ops.engines.auto.convolution import is_plainly_stocks
 from dnnl_ops.entrances import aten, out
 from dnnl_ops.entrances.autograd import APPLY
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Autocast, Op, Operands, Request
 from dnnl_ops.routing import execute
 from dnnl_ops.routing.cache import known_route, route_for
-from dnnl_ops.routing.execute import Stock, choose
+from dnnl_ops.routing.execute import Stock, is_served
 from dnnl_ops.routing.guard import this_call, to_stock
 from dnnl_ops.routing.report import open_reports, this_thread
 from dnnl_ops.routing.routes import ForwardRoute
@@ -46,12 +46,16 @@ def serve(request: Request, stock: Stock) -> Any:
     route = None
     # Some calls are stock's whatever else holds, so first check only that their shapes are safe to read.
     readable = type(input) is Tensor and not has_torch_function_unary(input) and not is_tracing()
-    if readable and not casts and op.family == "filters" and _is_deep_layer(input, operands[0]):
+    if readable and op.family == "convolution" and _is_plainly_stocks(input, operands[0], casts):
         return to_stock(*stock)
     if readable and not casts and (not operands or _PLAIN_OPERANDS.issuperset(map(type, operands))):
         training = input.requires_grad or (_any_requires_grad(operands) if operands else False)
         route = known_route(op, input, operands, args, indexed, training and is_grad_enabled())
-        if route and not open_reports and (_gains_nothing(op, route, input) or not choose(route).kernels):
+        if (
+            route
+            and not open_reports
+            and (_gains_nothing(op, route, input) or not is_served(route, operands))
+        ):
             return to_stock(*stock)
 
     reason = obstacle(input) or (operands and _operand_obstacle(input, operands))
@@ -71,18 +75,18 @@ def serve(request: Request, stock: Stock) -> Any:
         stock = op.stock_forward, (input, operands, route.task.geometry.args, indexed)
     if route.no_gain and _gains_nothing(op, route, input):
         return execute.leave_to_stock(route, route.no_gain, stock)
-    if route.training and choose(route).kernels:
+    if route.training and is_served(route, operands):
         return APPLY[op](input, route, *operands)
     return execute.forward(route, input, operands, stock)
 
 
-def _is_deep_layer(input: Tensor, weight: Any) -> bool:
+def _is_plainly_stocks(input: Tensor, weight: Any, casts: bool) -> bool:
     """Finding a route, with the caches that oneDNN leaves cold, costs a small network several percent."""
     try:
-        deep = is_deep_layer(input.dtype, input.shape, input.stride(), weight.shape)
+        plain = is_plainly_stocks(input, weight.shape, casts)
     except RuntimeError:  # Not every tensor has plain sizes and strides.
         return False
-    return deep and not open_reports and current().engine == "auto"
+    return plain and not open_reports and current().engine == "auto"
 
 
 def _gains_nothing(op: Op, route: ForwardRoute, input: Tensor) -> bool:

@@ -47,17 +47,17 @@ def _match(claims: list[_Claim]) -> None:
         {family for claim in claims if claim.level == level for family in claim.families}
         for level in ("functional", "aten")
     )
-    # Filters share their aten op with ordinary convolutions, which must not pay for a Python kernel.
-    standin.cover(above | (below & {"filters"}))
+    # All convolutions share one aten op, and those that stay with stock must not pay for a Python kernel.
+    standin.cover(above | (below & {"filters", "convolution"}))
     aten.cover("CPU", below)
 
 
 def patch(level: str = "functional", only: Iterable[str] | None = None) -> _Claim:
-    """Send PyTorch's pooling, padding, filters and resampling here, until unpatch() or a `with` ends.
+    """Send PyTorch's convolutions, pooling, padding and resampling here, until unpatch() or a `with` ends.
 
     "functional" replaces the functions in torch.nn.functional. "aten" replaces the CPU kernels, which also
     covers early imports and scripted, traced and exported models. `only` names the families to patch, of
-    "pooling", "padding", "filters" and "resampling". Patching again adds to what is patched.
+    "pooling", "padding", "filters", "convolution" and "resampling". Patching again adds to what is patched.
     """
     one_of("level", level, ("functional", "aten"))
     names = FAMILIES if only is None else [only] if isinstance(only, str) else only

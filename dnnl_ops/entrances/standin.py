@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import cache, partial
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch.nn.functional
 import dnnl_ops.stock  # noqa: F401 (it must see torch's functions before we replace them)
 from dnnl_ops.entrances.wrappers import wrap
 from dnnl_ops.problem.op import Signature
-from dnnl_ops.problem.ops import FAMILIES
+from dnnl_ops.problem.ops import SIGNATURES, signature_for
 from dnnl_ops.torch_private.eager import uncompiled
 from dnnl_ops.torch_private.quantizer import rebind_in_quantizer
 from dnnl_ops.torch_private.script import script_as
@@ -39,20 +39,20 @@ class StandIn(partial[Any]):
 
     __wrapped__: Callable[..., Any]
 
-    def __new__(cls, name: str, signature: Signature, original: Callable[..., Any]) -> "StandIn":
+    def __new__(cls, name: str, original: Callable[..., Any]) -> "StandIn":
         self = super().__new__(cls, original)
         # Dynamo compiles the caller of a function of torch's, never the function.
         public = self if type(original) is BuiltinFunctionType else None
-        vars(self)["_wrapper"] = uncompiled(wrap(name, signature, original, public))
+        vars(self)["_wrapper"] = cache(lambda signature: uncompiled(wrap(name, signature, original, public)))
         vars(self).update(__wrapped__=original, __module__=original.__module__, __doc__=original.__doc__)
         way_back = _MethodOfOriginal(getattr(original, _WAY_BACK))
         vars(self).update({_WAY_BACK: way_back, "__qualname__": original.__qualname__})
         script_as(self, original)
         return self
 
-    def switch(self, on: bool) -> None:
-        """When off it only passes calls on, since a module or another library's patch may still hold it."""
-        self.__setstate__((self._wrapper if on else self.__wrapped__, (), None, vars(self)))
+    def switch(self, signature: Signature | None) -> None:
+        """With none it only passes calls on, since a module or another library's patch may still hold it."""
+        self.__setstate__((self._wrapper(signature) if signature else self.__wrapped__, (), None, vars(self)))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # TorchScript treats functions and builtins in different ways.
@@ -89,18 +89,18 @@ def _is_torchs(function: object) -> bool:
 
 def cover(families: Collection[str]) -> None:
     """Have the stand-ins of just these families in place. A name that another library holds is left to it."""
-    for family, signatures in FAMILIES.items():
-        on = family in families
-        for name, signature in signatures.items():
-            present = getattr(torch.nn.functional, name)
-            if on and name not in _stand_ins and _is_torchs(present):
-                _stand_ins[name] = StandIn(name, signature, present)
-            if (ours := _stand_ins.get(name)) is not None:
-                original = ours.__wrapped__
-                ours.switch(on)
-                for home in (torch.nn.functional, torch):  # F.conv2d is torch.conv2d, and must stay so.
-                    if ours == vars(home).get(name):
-                        setattr(home, name, ours if on else original)
-                rebind_in_quantizer(name, getattr(torch.nn.functional, name))
-                if isinstance(original, FunctionType) and original.__qualname__.split(".")[0] == name:
-                    original.__qualname__ = f"{name}.{_WAY_BACK}.__self__" if on else name
+    for name in SIGNATURES:
+        signature = signature_for(name, families)
+        on = signature is not None
+        present = getattr(torch.nn.functional, name)
+        if on and name not in _stand_ins and _is_torchs(present):
+            _stand_ins[name] = StandIn(name, present)
+        if (ours := _stand_ins.get(name)) is not None:
+            original = ours.__wrapped__
+            ours.switch(signature)
+            for home in (torch.nn.functional, torch):  # F.conv2d is torch.conv2d, and must stay so.
+                if ours == vars(home).get(name):
+                    setattr(home, name, ours if on else original)
+            rebind_in_quantizer(name, getattr(torch.nn.functional, name))
+            if isinstance(original, FunctionType) and original.__qualname__.split(".")[0] == name:
+                original.__qualname__ = f"{name}.{_WAY_BACK}.__self__" if on else name

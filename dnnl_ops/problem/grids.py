@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import has_torch_function_variadic
 
 from dnnl_ops.problem.arguments import integer, integers, require
-from dnnl_ops.problem.geometry import Geometry, Sizes
+from dnnl_ops.problem.geometry import Geometry, Sizes, dense_strides
 from dnnl_ops.problem.interpolation import spatial_rank
 from dnnl_ops.problem.op import Args, Aten, Autocast, Defaulted, Op, Operands, Request
 
@@ -40,7 +40,7 @@ class GridSampleGeometry(Geometry):
 
 
 class GridSample(Op):
-    family, stem, function, operands = "resampling", "grid_sample", "GridSampleFunction", 1
+    family, stem, function, operands = "resampling", "grid_sample", "GridSampleFunction", ("grid",)
     schema = "Tensor grid, int interpolation_mode, int padding_mode, bool align_corners"
 
     def check(self, input: Tensor, operands: Any, args: Args, indexed: bool) -> GridSampleGeometry:
@@ -79,6 +79,10 @@ class GridSample(Op):
             wide = kernel(grad.float(), input.float(), operands[0].float(), *geometry.args, wanted)
             first, second = (None if each is None else each.to(input.dtype) for each in wide)
         return first if wanted[0] else None, second if wanted[1] else None
+
+    def operand_gradient(self, geometry: Geometry, name: str) -> tuple[Sizes, Sizes]:
+        shape = geometry.batch, *geometry.output_shape[2:], self.rank
+        return shape, dense_strides(shape, self.rank, False)
 
     def as_stock_saves(self, geometry: Geometry, saved: Operands) -> Operands:
         return saved[1], saved[0], saved[2]  # The grid comes first.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dnnl_ops.problem.geometry import Geometry, Sizes
 
-Family = Literal["pooling", "padding", "filters", "resampling"]
+Family = Literal["pooling", "padding", "convolution", "resampling"]
 Args = tuple[Any, ...]
 Size = int | tuple[int, ...] | list[int]
 Operands = Sequence[Tensor | None]  # an op's tensors beside its input, such as a weight or a grid
@@ -48,7 +48,7 @@ class Op(ABC):
     stem: ClassVar[str]  # the name without its rank
     function: ClassVar[str]  # the name of its autograd Function, which graphs and profiles show
     schema: ClassVar[str] = ""  # the arguments after the input of torch.ops.dnnl_ops.NAME, {0} for the rank
-    operands: ClassVar[int] = 0  # how many tensors follow the input. They open the schema
+    operands: ClassVar[tuple[str, ...]] = ()  # the tensors that follow the input. They open the schema
     has_indices: ClassVar[bool] = False  # whether it picks elements, and its backward needs to know which
     takes_quantized: ClassVar[bool] = False  # whether its result is elements of the input, at the same scale
     # Whether its backward takes the layout from the gradient, and only the shape from the input.
@@ -80,6 +80,10 @@ class Op(ABC):
     ) -> Sequence[Tensor | None]:
         """Stock's gradients of the input and of each operand. An op that has operands overrides this."""
         return (self.stock_backward(geometry, grad, input, None, operands),)
+
+    def operand_gradient(self, geometry: Any, name: str) -> tuple[Sizes, Sizes]:
+        """The shape and the strides of stock's gradient of an operand."""
+        raise NotImplementedError
 
     def with_gradient(self, geometry: Any, strides: Sizes) -> Geometry:
         """The geometry of a backward pass. If it follows the gradient, its kernels read that in place."""

@@ -25,6 +25,14 @@ def choose(route: Route) -> Choice:
     return route.choices[current().engine] if settings.auto_dnnl else _SWITCHED_OFF
 
 
+def is_served(route: ForwardRoute, operands: Operands) -> bool:
+    """Whether an engine would take a call, or at least the gradient of its first operand."""
+    if choose(route).kernels:
+        return True
+    is_wanted = route.training and operands and operands[0] is not None and operands[0].requires_grad
+    return bool(is_wanted and choose(route.of_operand(route.task.geometry.op.operands[0])).kernels)
+
+
 def forward(
     route: ForwardRoute, input: Tensor, operands: Operands, stock: Stock, out: Tensor | None = None
 ) -> Any:
@@ -35,7 +43,7 @@ def forward(
 def backward(
     route: BackwardRoute, grad: Tensor, input: Any, indices: Tensor | None, operands: Operands, stock: Stock
 ) -> Tensor:
-    """The gradient of the input."""
+    """The gradient of the input, or of the operand that the route names."""
     return _run(route, (grad, input, indices, operands), stock)
 
 

@@ -57,22 +57,52 @@ class Route:
         self.task, self.choices, self._element_bytes = task, _Choices(task), task.dtype.itemsize
         self.input_strides = dense_strides(geometry.shape, geometry.op.rank, task.channels_last)
         self.output_strides = dense_strides(geometry.output_shape, geometry.op.rank, task.channels_last)
+        self._of_operands: dict[str, OperandRoute] = {}
+
+    def of_operand(self, name: str) -> "OperandRoute":
+        """The route of an operand's gradient."""
+        if (route := self._of_operands.get(name)) is None:
+            task = Task(self.task.geometry, self.task.dtype, True, Indices.NONE, name)
+            route = self._of_operands[name] = OperandRoute(task)
+        return route
 
 
 class BackwardRoute(Route):
     direction = "backward"
 
+    def dense(self, grad: Tensor) -> Tensor:
+        """The output's gradient as the kernels read it."""
+        if grad.stride() == self.output_strides or self.task.geometry.op.follows_gradient:
+            return grad
+        return _in_layout(grad, self.output_strides)
+
     def launch(
         self, kernel: Kernel, grad: Tensor, input: Tensor | None, indices: Tensor | None, operands: Operands
     ) -> Tensor:
         _require_memory(grad, input, indices, *operands)
-        if grad.stride() != self.output_strides and not self.task.geometry.op.follows_gradient:
-            grad = _in_layout(grad, self.output_strides)
         if indices is not None and indices.stride() != self.output_strides:
             indices = _in_layout(indices, self.output_strides)
         empty = empty_on_cpu if grad.is_cpu else partial(_empty_beside, grad)
         gradient = empty(self.task.geometry.shape, self.input_strides, self.task.dtype)
-        kernel.run(grad, gradient, indices, input, operands)
+        kernel.run(self.dense(grad), gradient, indices, input, operands)
+        return gradient
+
+
+class OperandRoute(BackwardRoute):
+    def __init__(self, task: Task[Any]) -> None:
+        super().__init__(task)
+        self.direction = f"{task.operand} gradient"
+        self._layout = task.geometry.op.operand_gradient(task.geometry, task.operand)
+
+    def launch(self, kernel: Kernel, grad: Tensor, input: Any, indices: object, operands: Operands) -> Tensor:
+        _require_memory(grad, input, *operands)
+        if input.shape != self.task.geometry.shape or input.dtype is not self.task.dtype:
+            raise Declined("the input was given other data since the forward pass")
+        if not kernel.strided and input.stride() != self.input_strides:
+            input = _in_layout(input, self.input_strides)
+        empty = empty_on_cpu if grad.is_cpu else partial(_empty_beside, grad)
+        gradient = empty(*self._layout, self.task.dtype)
+        kernel.run(self.dense(grad), gradient, None, input, operands)
         return gradient
 
 

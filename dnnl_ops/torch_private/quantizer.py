@@ -11,7 +11,8 @@ _HOMES = [
 
 def rebind_in_quantizer(name: str, function: Callable[..., Any]) -> None:
     """Tell the quantizer, if it is loaded, what torch.nn.functional now has under this name."""
-    record = f"_{name.capitalize()}Metadata"
+    record = f"_{name.replace('_transpose', '').capitalize()}Metadata"
+    field = "func_transpose" if "_transpose" in name else "func"
     for module in map(sys.modules.get, _HOMES):
         if (noted := getattr(module, record, None)) is not None:
-            setattr(module, record, noted._replace(func=function))
+            setattr(module, record, noted._replace(**{field: function}))

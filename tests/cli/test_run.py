@@ -79,7 +79,7 @@ def test_signals_reach_the_program(start, sent, code):
         (["-m", "absent"], "No module named absent"),
         (["--reprot", "program.py"], "--reprot"),
         (["--device", "cuda", "program.py"], "dpcpp"),
-        (["--only", "pools", "program.py"], "pooling, padding, filters, resampling"),
+        (["--only", "pools", "program.py"], "pooling, padding, filters, convolution, resampling"),
         ([], "SCRIPT"),
     ],
 )

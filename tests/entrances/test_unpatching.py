@@ -37,7 +37,7 @@ def test_only_names_the_families(level):
 
 def test_an_unknown_family_lists_the_good_ones():
     with pytest.raises(
-        ValueError, match="'pools', but must be one of: pooling, padding, filters, resampling"
+        ValueError, match="'pools', but must be one of: pooling, padding, filters, convolution, resampling"
     ):
         dnnl_ops.patch(only=["padding", "pools"])
     assert not patched()

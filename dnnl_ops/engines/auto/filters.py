@@ -12,7 +12,7 @@ import torch
 
 from dnnl_ops.engines import TINY, Task, simd
 from dnnl_ops.native import Declined
-from dnnl_ops.problem.filters import FilterGeometry
+from dnnl_ops.problem.convolution import ConvolutionGeometry
 from dnnl_ops.problem.geometry import Sizes
 from dnnl_ops.torch_private.convolution import ONEDNN_DTYPES
 
@@ -25,7 +25,7 @@ def _vectors(elements: int) -> int:
     return -(-elements // _LANES)
 
 
-def _our_time(geometry: FilterGeometry, backward: bool) -> float:
+def _our_time(geometry: ConvolutionGeometry, backward: bool) -> float:
     """Of the whole window, since only a call's values show whether it can run as passes."""
     axes = [axis for axis in geometry.axes if max(axis.input, axis.output, axis.kernel) > 1]
     *others, width = axes or geometry.axes
@@ -57,7 +57,7 @@ def _our_time(geometry: FilterGeometry, backward: bool) -> float:
     )
 
 
-def _onednns_time(geometry: FilterGeometry) -> float:
+def _onednns_time(geometry: ConvolutionGeometry) -> float:
     """With the copies to and from its own layout."""
     channels = _LANES * _vectors(geometry.weight_shape[0])
     inputs, outputs = (prod(shape[-geometry.op.rank :]) for shape in (geometry.shape, geometry.output_shape))
@@ -75,9 +75,11 @@ def is_deep_layer(dtype: torch.dtype, shape: Sizes, strides: Sizes, weight_shape
     return (strides[1] == 1 or shape[3] <= 16) and len(weight_shape) == 4 and dtype in ONEDNN_DTYPES
 
 
-def _why_not(task: Task[FilterGeometry]) -> str:
+def _why_not(task: Task[ConvolutionGeometry]) -> str:
     geometry = task.geometry
     if is_deep_layer(task.dtype, geometry.shape, geometry.strides, geometry.weight_shape):
+        return _ONEDNNS
+    if geometry.on_onednn and geometry.multiplier > 128:
         return _ONEDNNS
     if geometry.taps == geometry.channels == 1:
         return "PyTorch is as fast at scaling one channel: multiply the tensor instead"
@@ -91,11 +93,11 @@ def _why_not(task: Task[FilterGeometry]) -> str:
     return ""
 
 
-def _unfolded(geometry: FilterGeometry) -> int:
+def _unfolded(geometry: ConvolutionGeometry) -> int:
     return prod(geometry.output_shape) // geometry.multiplier * geometry.taps
 
 
-def _is_tiny(task: Task[FilterGeometry], training: bool) -> bool:
+def _is_tiny(task: Task[ConvolutionGeometry], training: bool) -> bool:
     """Whether to leave a forward call, and with it its backward, to stock."""
     geometry = task.geometry
     if geometry.on_onednn:
@@ -105,17 +107,17 @@ def _is_tiny(task: Task[FilterGeometry], training: bool) -> bool:
     return 5_000 * groups + _unfolded(geometry) // 2 < (50_000 if training else 20_000)
 
 
-def no_gain(task: Task[FilterGeometry], training: bool) -> str:
+def no_gain(task: Task[ConvolutionGeometry], training: bool) -> str:
     return TINY * _is_tiny(task, training)
 
 
-def engines(task: Task[FilterGeometry]) -> tuple[ModuleType, ...]:
+def engines(task: Task[ConvolutionGeometry]) -> tuple[ModuleType, ...]:
     if reason := _why_not(task):
         raise Declined(reason)
     return (simd,)
 
 
-def beats_inductor(task: Task[FilterGeometry]) -> bool:
+def beats_inductor(task: Task[ConvolutionGeometry]) -> bool:
     """Inductor calls stock's kernel, but keeps a network's layers in channels_last, and may fuse them."""
     geometry = task.geometry
     is_layer = geometry.on_onednn and geometry.weight_shape[0] > 8

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnnl_ops.engines import Kernel, Task
-from dnnl_ops.engines.simd import filters, padding, pooling, resampling
+from dnnl_ops.engines.simd import convolution, padding, pooling, resampling
 from dnnl_ops.native.library import floor
 from dnnl_ops.problem.op import Family
 
@@ -14,7 +14,7 @@ NAME = "simd"
 _PREPARE: dict[Family, Callable[[Task[Any]], Kernel]] = {
     "pooling": pooling.prepare,
     "padding": padding.prepare,
-    "filters": filters.prepare,
+    "convolution": convolution.prepare,
     "resampling": resampling.prepare,
 }
 

@@ -9,7 +9,7 @@ from dnnl_ops.engines import Kernel, Task
 from dnnl_ops.native import Declined, threads
 from dnnl_ops.native.library import DTYPES, entry, no_kernel_for, out_of_memory
 from dnnl_ops.problem.arguments import INT32_LIMIT
-from dnnl_ops.problem.filters import FilterGeometry
+from dnnl_ops.problem.convolution import ConvolutionGeometry
 from dnnl_ops.problem.geometry import dense_strides
 from dnnl_ops.problem.op import Operands
 
@@ -17,7 +17,7 @@ _NOT_FINITE = 2  # DNNL_OPS_FILTER_NOT_FINITE
 _Weights = ctypes.c_void_p * 2  # DnnlOpsFilterWeights
 
 
-def describe(task: Task[FilterGeometry]) -> ctypes.Array[ctypes.c_int64]:
+def describe(task: Task[ConvolutionGeometry]) -> ctypes.Array[ctypes.c_int64]:
     """The task as a DnnlOpsFilterProblem."""
     geometry, rank = task.geometry, task.geometry.op.rank
     strides = (
@@ -32,7 +32,7 @@ def describe(task: Task[FilterGeometry]) -> ctypes.Array[ctypes.c_int64]:
     return (ctypes.c_int64 * len(fields))(*fields)
 
 
-def prepare(task: Task[FilterGeometry]) -> Kernel:
+def prepare(task: Task[ConvolutionGeometry]) -> Kernel:
     geometry = task.geometry
     if task.dtype not in DTYPES or not task.dtype.is_floating_point:
         raise no_kernel_for(task.dtype)

@@ -1,4 +1,4 @@
-"""Filters on the dpcpp device. fallback/filters.cpp sends them here, and keeps other convolutions in C++."""
+"""Convolutions on the dpcpp device. fallback/convolution.cpp sends here those that may gain."""
 
 from functools import cache
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from dnnl_ops.entrances import aten
 from dnnl_ops.entrances.autograd import gradients
 from dnnl_ops.problem.arguments import InvalidCall
-from dnnl_ops.problem.filters import from_convolution
+from dnnl_ops.problem.convolution import from_convolution
 from dnnl_ops.routing.cache import backward_route_for
 from dnnl_ops.routing.guard import this_call
 from dnnl_ops.torch_private.eager import uncompiled, unobserved
@@ -45,6 +45,6 @@ def _backward(keys: Any, *call: Any) -> Any:
 @cache  # The kernels last as long as their library does.
 def install() -> torch.library.Library:
     library = torch.library.Library("dpcpp", "IMPL", "PrivateUse1")
-    library.impl("filter", _forward, with_keyset=True)
-    library.impl("filter_backward", _backward, with_keyset=True)
+    library.impl("convolution", _forward, with_keyset=True)
+    library.impl("convolution_backward", _backward, with_keyset=True)
     return library

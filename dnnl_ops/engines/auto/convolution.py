@@ -1,0 +1,101 @@
+"""When a convolution is worth an engine.
+
+Stock copies contiguous tensors to and from oneDNN's layout, and there we gain on all but odd shapes.
+In channels_last it does not, so we take only what needs less arithmetic here, or has a poor kernel there.
+"""
+
+from math import prod
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from dnnl_ops.engines import TINY, Task, simd
+from dnnl_ops.engines.auto import filters
+from dnnl_ops.engines.simd.convolution import runs_as_filter
+from dnnl_ops.native import Declined
+from dnnl_ops.native.library import instruction_set
+from dnnl_ops.problem.convolution import ConvolutionGeometry
+from dnnl_ops.problem.geometry import Sizes
+
+_AS_FAST = "PyTorch is as fast on a layer of this shape: try optimize() on the whole model"
+
+
+def is_plainly_stocks(input: Tensor, weight_shape: Sizes, casts: bool) -> bool:
+    """The commonest convolutions that stay with oneDNN. The test is quick, and spares them a route."""
+    if not casts and input.dtype is torch.float32:
+        return False
+    if weight_shape[1:2] != (1,):
+        return True
+    return not casts and filters.is_deep_layer(input.dtype, input.shape, input.stride(), weight_shape)
+
+
+def no_gain(task: Task[ConvolutionGeometry], training: bool) -> str:
+    if runs_as_filter(task):
+        return filters.no_gain(task, training)
+    return TINY * (task.geometry.products < (2**18 if _is_depthwise(task.geometry) else 2**21))
+
+
+def engines(task: Task[ConvolutionGeometry]) -> tuple[ModuleType, ...]:
+    if runs_as_filter(task):
+        return filters.engines(task)
+    gains = _weight_gains(task) if task.operand else _pass_gains(task)
+    if task.dtype is torch.float32 and not (gains and task.geometry.on_onednn):
+        raise Declined(_AS_FAST)
+    return (simd,)
+
+
+def _is_depthwise(geometry: ConvolutionGeometry) -> bool:
+    return geometry.weight_shape[:2] == (geometry.groups, 1)
+
+
+def _real_share(geometry: ConvolutionGeometry) -> float:
+    """About what part of the products is not with padding, which oneDNN skips."""
+    return prod(
+        max(1 - axis.padding / (2 * axis.output * axis.stride) * (1 + 1 / axis.kernel), 1 / axis.kernel)
+        for axis in geometry.axes
+    )
+
+
+def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
+    geometry, axes = task.geometry, task.geometry.axes
+    strided, dilated = any(axis.stride > 1 for axis in axes), any(axis.dilation > 1 for axis in axes)
+    is_backward = task.backward != geometry.op.transposed
+    if _is_depthwise(geometry):
+        if geometry.groups < 8 or _real_share(geometry) < 0.5:
+            return False
+        return not task.channels_last or (geometry.taps > 9 and not strided and instruction_set() == "avx2")
+    outputs, inputs = geometry.weight_shape[0] // geometry.groups, geometry.weight_shape[1]
+    if is_backward:
+        inputs, outputs = outputs, inputs
+    pixels = geometry.products // prod(geometry.weight_shape)
+    if geometry.taps == 1 and not strided and geometry.groups == 1:
+        return not task.channels_last or instruction_set() == "avx2"
+    if pixels < 96:  # Too few to repay packing the weight.
+        return False
+    plane = [(axis.kernel, axis.stride, axis.dilation) for axis in axes[-2:]]
+    if plane == [(3, 1, 1)] * 2 and geometry.groups == 1 and 24 / inputs + 24 / outputs < 2.5:  # Winograd's
+        return _real_share(geometry) > 0.6
+    if task.channels_last or geometry.op.rank == 1 or _real_share(geometry) < 0.85:
+        return False
+    if is_backward and strided:
+        return inputs >= 16 and geometry.groups == 1
+    # Windows that do not lie in the rows of one image are gathered, which only many channels repay.
+    if dilated or geometry.groups > 1 or geometry.op.rank == 3:
+        return inputs >= 16 and outputs >= 32 and axes[-1].kernel <= 3
+    if inputs <= 8:
+        return 8 <= outputs <= 64 and axes[-1].stride <= 2
+    return outputs >= 8 and geometry.taps <= 16
+
+
+def _weight_gains(task: Task[ConvolutionGeometry]) -> bool:
+    geometry = task.geometry
+    if _real_share(geometry) < 0.3 or any(axis.dilation > axis.input for axis in geometry.axes):
+        return False
+    outputs, inputs, *_, columns = geometry.weight_shape
+    if _is_depthwise(geometry):  # oneDNN's own kernel ends at three columns.
+        return columns > 3 or not task.channels_last
+    if not task.channels_last:
+        return outputs >= 8 or inputs < 8
+    is_wide = geometry.taps >= 4 and geometry.groups == 1 and outputs >= 16 and geometry.axes[-1].stride <= 2
+    return is_wide and instruction_set() == "avx2"
