@@ -11,6 +11,8 @@ from torch import Tensor
 from dnnl_ops.native import steps
 
 CONVOLUTION = "dnnl_ops_plan_convolution"
+BLOCK = "dnnl_ops_plan_block"  # Its problem is three Convolutions, of which the first or last may be ABSENT.
+EPILOGUE = "dnnl_ops_plan_epilogue"
 TRANSPOSED = "dnnl_ops_plan_transposed_convolution"
 SLACK = 64  # Steps read whole vectors, and so up to this many elements past the end of a constant.
 
@@ -68,6 +70,9 @@ class Convolution(NamedTuple):
     prologue: Prologue = Prologue()
 
 
+ABSENT = Convolution(0, 0, 0, Axis(), Axis(), Axis(), (0,) * 5, (0,) * 7)  # type: ignore[arg-type]
+
+
 def kernel_name(problem: Convolution) -> str:
     """What CONVOLUTION runs for these sizes: "depthwise", "winograd", "sliding" or "direct"."""
     name = steps.kernels()["dnnl_ops_plan_convolution_kernel"]
@@ -99,6 +104,8 @@ def pack(weight: Tensor, groups: int = 1, allocate: Allocate = zeros) -> Weights
 
 def pack_transposed(weight: Tensor, groups: int = 1, allocate: Allocate = zeros) -> Weights:
     """The same for TRANSPOSED."""
+    if groups > 1 and weight.shape[:2] == (groups, 1):
+        return pack(weight, groups, allocate)
     grouped = weight.unflatten(0, (groups, -1)).movedim(1, -1)
     return Weights(groups, grouped.shape[-1], grouped.shape[1], _in_panels(grouped, allocate))
 

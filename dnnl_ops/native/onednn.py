@@ -75,8 +75,7 @@ class Weights:
 
 def convolution(batch: int, axes: Sequence[Axis], weights: Weights, bias: Tensor) -> Call:
     """In float32, between dense images whose channels are innermost. Operands: source, target, scratch."""
-    if reason := degeneracy(axes, weights.transposed):
-        raise Declined(reason)
+    require_ordinary(axes, weights.transposed)
     threads()  # A new thread adopts torch's count, which oneDNN is about to read.
     owner = Owner()
     before, after, _, stride, padding, dilation = zip(*axes, strict=True)
@@ -88,7 +87,7 @@ def convolution(batch: int, axes: Sequence[Axis], weights: Weights, bias: Tensor
         owner.layout([weights.groups * weights.outputs], [1]),
         _channels_last(owner, batch, weights.groups * weights.outputs, after),
         *(stride, tuple(step - 1 for step in dilation), padding),
-        tuple(_padding_after(axis, weights.transposed) for axis in axes),
+        tuple(padding_after(axis, weights.transposed) for axis in axes),
     )
     if "ref" in owner.implementation(descriptor):
         raise Declined("oneDNN has only its slow reference kernel for this shape")
@@ -96,24 +95,23 @@ def convolution(batch: int, axes: Sequence[Axis], weights: Weights, bias: Tensor
     return Call(owner, descriptor, {SRC: None, DST: None, WEIGHTS: packed, BIAS: bias})
 
 
-def degeneracy(axes: Sequence[Axis], transposed: bool) -> str:
-    """Why oneDNN might crash or err on some input with these windows. Else ""."""
+def require_ordinary(axes: Sequence[Axis], transposed: bool) -> None:
+    """Declines windows with which oneDNN might crash or err, on an input of any size."""
     for axis in axes:
-        after = _padding_after(axis, transposed)
+        after = padding_after(axis, transposed)
         if transposed and (
             axis.dilation > 1 or axis.kernel < axis.stride or axis.padding >= axis.kernel or after < 0
         ):
-            return "oneDNN mishandles outputs that no input reaches"
+            raise Declined("oneDNN mishandles outputs that no input reaches")
         if not transposed and axis.stride > 1:
-            return "oneDNN mishandles strided windows where they give one column"
+            raise Declined("oneDNN mishandles strided windows where they give one column")
         # Otherwise some tap of each window lies in the input, however small that is.
         is_centred = axis.padding == axis.kernel // 2 * axis.dilation and axis.kernel % 2
         if not transposed and not (after == axis.padding and (is_centred or not axis.padding)):
-            return "oneDNN mishandles windows that see only padding"
-    return ""
+            raise Declined("oneDNN mishandles windows that see only padding")
 
 
-def _padding_after(axis: Axis, transposed: bool) -> int:
+def padding_after(axis: Axis, transposed: bool) -> int:
     few, many = (axis.input, axis.output) if transposed else (axis.output, axis.input)
     return (few - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1 - axis.padding - many
 

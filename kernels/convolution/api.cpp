@@ -9,7 +9,7 @@ struct Choice {
 };
 
 Choice choose(const PlanConvolution& p) {
-  if (p.groups > 1 && p.inputs == 1 && p.outputs == 1) return {"depthwise", convolve_depthwise};
+  if (is_depthwise(p)) return {"depthwise", convolve_depthwise};
   if (p.profile && suits_winograd(p)) return {"winograd", convolve_winograd};
   if (suits_sliding(p)) return {"sliding", convolve_sliding};
   return {"direct", convolve_direct};

@@ -54,8 +54,24 @@ DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_convolution;
 /* The kernel that it would run. */
 DNNL_OPS_EXPORT const char* dnnl_ops_plan_convolution_kernel(const PlanConvolution* problem);
 
-/* Tap k of input pixel i is added to pixel i * stride - padding + k * dilation. Weights are always in panels.
- */
+/* An epilogue by itself, for dense sums from elsewhere. The target may be the source. */
+typedef struct {
+  int64_t pixels, channels, target_pitch;
+  PlanEpilogue epilogue;
+} PlanSums;
+
+DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_epilogue;
+
+/* A depthwise layer of one plane, and the 1x1 layers before and after it, each absent if its `groups` is 0.
+   Those have one group, and no stride, padding or prologue. Operands: the first layer's source, and the last
+   one's target and residual. */
+typedef struct {
+  PlanConvolution expand, depthwise, project;
+} PlanBlock;
+
+DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_block;
+
+/* Tap k of input pixel i is added to pixel i * stride - padding + k * dilation. */
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_transposed_convolution;
 
 #ifdef __cplusplus

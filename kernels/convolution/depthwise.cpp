@@ -15,7 +15,8 @@ struct Line {
 
 struct Row {
   const Line *begin, *end;
-  i64 pixel;  // its first
+  i64 pitch;  // of the input
+  i64 pixel;  // its first output
   Span channels;
 };
 
@@ -23,7 +24,7 @@ struct Row {
 template <int Taps, int Stride, bool IsWhole>
 KERNEL void convolve_run(const PlanConvolution& p, const Epilogue& epilogue, const Row& row, i64 x) {
   constexpr int kColumns = (kRun - 1) * Stride + Taps;
-  const i64 pitch = p.source_pitch, channels = p.groups, left = x * Stride - p.width.padding;
+  const i64 pitch = row.pitch, channels = p.groups, left = x * Stride - p.width.padding;
   const i64 pixel = row.pixel + x, count = IsWhole ? kRun : p.width.output - x;
   const auto below = [](i64 column) { return (1u << std::clamp<i64>(column, 0, kColumns)) - 1; };
   const unsigned exists = below(p.width.input - left) & ~below(-left);
@@ -64,7 +65,7 @@ void convolve_row(const PlanConvolution& p, const Epilogue& epilogue, const Row&
 // For any width, stride and dilation, and for less than a vector of channels.
 KERNEL void convolve_any_row(const PlanConvolution& p, const Epilogue& epilogue, const Row& row) {
   const PlanAxis width = p.width;
-  const i64 pitch = p.source_pitch, channels = p.groups, span = (kRun - 1) * width.stride;
+  const i64 pitch = row.pitch, channels = p.groups, span = (kRun - 1) * width.stride;
   for (i64 x = 0; x < width.output; x += kRun) {
     cover(row.channels.size(), [&](i64 c, i64 lanes) {
       const i64 channel = row.channels.begin + c;
@@ -103,8 +104,8 @@ auto choose(const PlanAxis& width, i64 channels) {
 
 }  // namespace
 
-void depthwise_part(const PlanConvolution& p, const float* source, const Epilogue& epilogue, Span rows,
-                    Span channels) {
+void depthwise_part(const PlanConvolution& p, const float* source, i64 pitch, const Epilogue& epilogue,
+                    Span rows, Span channels) {
   static thread_local std::vector<Line> lines;
   const PlanAxis depth = p.depth, height = p.height, width = p.width;
   const auto kernel = choose(width, channels.size());
@@ -116,12 +117,11 @@ void depthwise_part(const PlanConvolution& p, const float* source, const Epilogu
         const i64 z = at.z * depth.stride - depth.padding + kz * depth.dilation;
         const i64 y = at.y * height.stride - height.padding + ky * height.dilation;
         if (!inside(z, depth.input) || !inside(y, height.input)) continue;
-        lines.push_back(
-            {source + ((at.image * depth.input + z) * height.input + y) * width.input * p.source_pitch,
-             p.weights + (kz * height.kernel + ky) * width.kernel * p.groups});
+        lines.push_back({source + ((at.image * depth.input + z) * height.input + y) * width.input * pitch,
+                         p.weights + (kz * height.kernel + ky) * width.kernel * p.groups});
       }
     }
-    kernel(p, epilogue, {lines.data(), lines.data() + lines.size(), row * width.output, channels});
+    kernel(p, epilogue, {lines.data(), lines.data() + lines.size(), pitch, row * width.output, channels});
     epilogue.late({row * width.output, width.output, channels.begin, channels.size()});
   }
 }
@@ -133,8 +133,8 @@ void convolve_depthwise(const PlanConvolution& p, const float* source, const Epi
   const i64 rows = p.batch * p.depth.output * p.height.output, vectors = std::max<i64>(p.groups / 16, 1);
   const bool by_rows = rows * p.width.output >= p.groups / 4 && rows >= threads;
   parallel(threads, by_rows ? rows : vectors, rows * p.width.output * p.groups * 4, [&](Span own) {
-    if (by_rows) return depthwise_part(p, source, epilogue, own, {0, p.groups});
-    depthwise_part(p, source, epilogue, {0, rows},
+    if (by_rows) return depthwise_part(p, source, p.source_pitch, epilogue, own, {0, p.groups});
+    depthwise_part(p, source, p.source_pitch, epilogue, {0, rows},
                    {own.begin * 16, own.end == vectors ? p.groups : own.end * 16});
   });
 }

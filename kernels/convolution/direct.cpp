@@ -1,61 +1,12 @@
 // Any convolution, as a product of windows and packed weights.
 #include "kernels.hpp"
-#include "matmul/product.hpp"
+#include "panel.hpp"
 
 namespace {
 
 // A block of windows stays in the second-level cache while the panels pass by.
 constexpr i64 kBlockDepth = 512, kBlockElements = 40 * 1024, kMostBlockRows = 96;
 constexpr i64 kCachedWeights = 128 * 1024, kSlidingElements = 6 * 1024;
-
-// Hands out the memory that the next block will touch, a piece for each tile of this one to fetch.
-class Lookahead {
- public:
-  void add(const float* begin, i64 elements) {
-    if (begin) regions_[count_++] = {intptr_t(begin), intptr_t(begin) + elements * i64(sizeof(float))};
-  }
-  void spread_over(i64 steps) {
-    i64 bytes = 0;
-    for (int i = 0; i < count_; ++i) bytes += regions_[i].size();
-    step_ = std::min<i64>(bytes / steps + 4, 64);
-  }
-  void direct(Product& product) {
-    if (at_ == count_) return;
-    product.ahead = reinterpret_cast<const void*>(regions_[at_].begin), product.ahead_step = step_;
-    regions_[at_].begin += step_ * product.depth;
-    at_ += regions_[at_].size() <= 0;
-  }
-
- private:
-  Span regions_[3];
-  int count_ = 0, at_ = 0;
-  i64 step_ = 0;
-};
-
-// Some tiles of one panel, one below the other.
-template <int Rows, int Vectors>
-struct Tiles {
-  KERNEL static void run(Product& product, const Epilogue& epilogue, const Patch& patch, Pass pass,
-                         Lookahead& lookahead) {
-    for (i64 pixel = patch.pixel; pixel < patch.pixel + patch.count; pixel += Rows) {
-      Floats sums[Rows][Vectors];
-      lookahead.direct(product);
-      multiply(product, sums);
-      product.rows += Rows * product.pitch;
-      product.ahead = static_cast<const char*>(product.ahead) + product.ahead_step * product.depth;
-      epilogue.early(sums, {pixel, Rows, patch.channel, patch.channels}, pass);
-    }
-  }
-};
-
-void multiply_panel(Product product, const Epilogue& epilogue, Patch patch, Pass pass, Lookahead& lookahead) {
-  for (i64 left = patch.count; left; left -= patch.count, patch.pixel += patch.count) {
-    const int rows = tile_rows(left);
-    patch.count = left > 2 * kTileRows + 3 ? (left - 4) / kTileRows * kTileRows : rows;
-    tile_function<Tiles>(rows, (patch.channels + kWidth - 1) / kWidth)(product, epilogue, patch, pass,
-                                                                       lookahead);
-  }
-}
 
 bool is_pointwise(const PlanAxis& axis) {
   return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.input == axis.output;

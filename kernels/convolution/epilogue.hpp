@@ -9,6 +9,8 @@ inline i64 reach(const PlanAxis& axis, i64 outputs) {
   return (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
 }
 
+inline bool is_depthwise(const PlanConvolution& p) { return p.groups > 1 && p.inputs == 1 && p.outputs == 1; }
+
 // `count` pixels in a row, and some of their channels.
 struct Patch {
   i64 pixel, count, channel, channels;
@@ -24,15 +26,17 @@ struct Epilogue {
   const PlanEpilogue& given;
   const float *scales = given.scale, *shifts = given.shift;
   float* target;
-  i64 pitch;
+  i64 pitch, residual_pitch = given.residual_pitch;
   const float *early_residual, *late_residual;
   float low = -INFINITY, high = INFINITY;
   bool has_late = true, has_low = false, has_high = false;
 
   Epilogue(const PlanConvolution& problem, void* target, const void* residual)
-      : given(problem.epilogue),
+      : Epilogue(problem.epilogue, problem.target_pitch, target, residual) {}
+  Epilogue(const PlanEpilogue& given, i64 pitch, void* target, const void* residual)
+      : given(given),
         target(static_cast<float*>(target)),
-        pitch(problem.target_pitch),
+        pitch(pitch),
         early_residual(given.residual_last ? nullptr : static_cast<const float*>(residual)),
         late_residual(given.residual_last ? static_cast<const float*>(residual) : nullptr) {
     if (given.activation.kind == PLAN_CLAMP && !late_residual)
@@ -51,7 +55,7 @@ struct Epilogue {
 
   void late(Patch patch) const {
     if (!has_late) return;
-    const i64 step = given.residual_pitch;
+    const i64 step = residual_pitch;
     activate(given.activation, target + patch.pixel * pitch + patch.channel, pitch, patch.count,
              patch.channels, late_residual ? late_residual + patch.pixel * step + patch.channel : nullptr,
              step);
@@ -79,7 +83,7 @@ struct Epilogue {
     if (pass.last) {
       const float *scale = scales + patch.channel, *shift = shifts + patch.channel;
       each([&](Floats& sum, int v) { sum = sum * get(scale + v * kWidth) + get(shift + v * kWidth); });
-      if (early_residual) each_in(early_residual, given.residual_pitch, add);
+      if (early_residual) each_in(early_residual, residual_pitch, add);
       if (has_low) each([bound = splat(low)](Floats& sum, int) { sum = at_least(sum, bound); });
       if (has_high) each([bound = splat(high)](Floats& sum, int) { sum = at_most(sum, bound); });
     }

@@ -6,8 +6,9 @@
 using ConvolutionKernel = void(const PlanConvolution&, const float* source, const Epilogue&, int threads);
 ConvolutionKernel convolve_direct, convolve_sliding, convolve_winograd, convolve_depthwise;
 
-// Parts of a layer, on the calling thread. Rows and pixels count through all images.
-void depthwise_part(const PlanConvolution&, const float* source, const Epilogue&, Span rows, Span channels);
+// Part of a depthwise layer, on the calling thread. Rows count through all images.
+void depthwise_part(const PlanConvolution&, const float* source, i64 pitch, const Epilogue&, Span rows,
+                    Span channels);
 
 bool suits_sliding(const PlanConvolution&);
 bool suits_winograd(const PlanConvolution&);

@@ -60,6 +60,7 @@ inline void copy_run(float* to, const float* from, i64 count) {
 }
 
 // Memory that stays with the thread, since fresh pages would cost more than many a step.
+template <int Which = 0>
 inline float* workspace(i64 count) {
   static thread_local std::unique_ptr<Scratch<float>> memory;
   static thread_local i64 capacity = 0;

@@ -41,6 +41,8 @@ CASES = [
             (33, 11, 2, {"padding": 4, "stride": 3, "dilation": 2}),
         ]
     ),
+    ("depthwise", (1, 16, 5, 30), (16, 1, 3, 3), {"groups": 16, "padding": 9}),
+    ("depthwise", (1, 16, 9, 30), (16, 1, 7, 7), {"groups": 16, "padding": 1, "stride": 2}),
     ("depthwise", (1, 20, 4, 5, 6), (20, 1, 3, 3, 3), {"groups": 20, "padding": 1}),
     *(
         ("transposed", shape, weight, {"transposed": True, **more})
@@ -49,6 +51,10 @@ CASES = [
             ((1, 20, 11, 13), (20, 17, 4, 4), {"stride": 2, "padding": 1}),
             ((1, 8, 4, 3), (8, 3, 3, 3), {"stride": 2, "padding": 1, "output_padding": 1, "groups": 2}),
             ((1, 8, 3, 3), (8, 16, 2, 2), {"stride": 4, "dilation": 2}),
+            ((2, 20, 3, 13), (20, 41, 2, 2), {"stride": 2}),
+            ((1, 5, 2, 2, 12), (5, 16, 3, 3, 3), {"stride": 3}),
+            ((2, 19, 4, 5), (19, 1, 4, 4), {"stride": 2, "padding": 1, "groups": 19}),
+            ((1, 3, 6), (3, 1, 2), {"stride": 3, "groups": 3}),
             ((2, 6, 1, 1), (6, 16, 4, 4), {}),
             ((1, 5, 3, 4, 5), (5, 9, 3, 3, 3), {"stride": 2, "padding": 2}),
             ((2, 9, 120), (9, 9, 16), {"stride": 8, "padding": 4}),

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from dnnl_ops.inference.backends import simd
+from dnnl_ops.inference.backends import onednn, simd
 from dnnl_ops.inference.ir import Node
 from dnnl_ops.inference.runtime.builder import Builder
 from dnnl_ops.inference.runtime.values import Value
@@ -17,7 +17,7 @@ class Backend(Protocol):
         """Add the node's steps, and give its result. Scratch memory comes from `builder.temporary`."""
 
 
-BACKENDS: dict[str, Backend] = {"simd": simd}
+BACKENDS: dict[str, Backend] = {"onednn": onednn, "simd": simd}
 
 
 def choose(node: Node) -> str:

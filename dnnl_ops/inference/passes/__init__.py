@@ -7,6 +7,7 @@ from functools import partial
 from dnnl_ops.inference import backends
 from dnnl_ops.inference.ir import Graph
 from dnnl_ops.inference.passes.attention import fuse_attention, split_masks
+from dnnl_ops.inference.passes.blocks import fuse_blocks
 from dnnl_ops.inference.passes.concatenation import append_in_place, concatenate_in_place
 from dnnl_ops.inference.passes.fusion import fuse
 from dnnl_ops.inference.passes.idioms import recognize_idioms
@@ -35,6 +36,7 @@ PASSES: list[Callable[[Graph], None]] = [
     skip_dead_rows,
     fuse,
     attend_to_narrow_caches,
+    fuse_blocks,
     append_in_place,
     concatenate_in_place,
     choose_backends,

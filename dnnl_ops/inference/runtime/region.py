@@ -68,7 +68,9 @@ class Region:
         self._appends = [(at, graph.inputs.index(node.inputs[0])) for at, node in appended.items()]
         self._lengths = self._function([node.shape[-2] for node in appended.values()])
         # PyTorch's layouts depend on which sides of an image are 1.
-        images = [node for node in graph.nodes() if node.op in ("convolution", "resize") and node.rank > 3]
+        images = [
+            node for node in graph.nodes() if node.op in ("convolution", "block", "resize") and node.rank > 3
+        ]
         self._sides = self._function(
             list({x: None for node in images for x in node.shape[1:] if type(x) is not int})
         )
