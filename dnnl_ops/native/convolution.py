@@ -74,7 +74,7 @@ ABSENT = Convolution(0, 0, 0, Axis(), Axis(), Axis(), (0,) * 5, (0,) * 7)  # typ
 
 
 def kernel_name(problem: Convolution) -> str:
-    """What CONVOLUTION runs for these sizes: "depthwise", "winograd", "sliding" or "direct"."""
+    """What CONVOLUTION runs: "depthwise", "winograd", "sliding", "indirect" or "direct"."""
     name = steps.kernels()["dnnl_ops_plan_convolution_kernel"]
     name.argtypes, name.restype = [ctypes.c_void_p], ctypes.c_char_p
     fields = array("q", steps.words(problem))

@@ -12,6 +12,7 @@ Choice choose(const PlanConvolution& p) {
   if (is_depthwise(p)) return {"depthwise", convolve_depthwise};
   if (p.profile && suits_winograd(p)) return {"winograd", convolve_winograd};
   if (suits_sliding(p)) return {"sliding", convolve_sliding};
+  if (suits_indirect(p)) return {"indirect", convolve_indirect};
   return {"direct", convolve_direct};
 }
 

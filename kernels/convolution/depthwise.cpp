@@ -20,21 +20,28 @@ struct Row {
   Span channels;
 };
 
+// The outputs of a row that lie a dilation apart. Among themselves, their windows have none.
+struct Phase {
+  PlanAxis width;
+  i64 offset, pitch;  // of its inputs in a line
+};
+
 // A run `IsWhole` if it is as long as it can be, and its windows meet no padding at the sides.
 template <int Taps, int Stride, bool IsWhole>
-KERNEL void convolve_run(const PlanConvolution& p, const Epilogue& epilogue, const Row& row, i64 x) {
+KERNEL void convolve_run(const PlanConvolution& p, const Epilogue& epilogue, const Row& row,
+                         const Phase& phase, i64 x) {
   constexpr int kColumns = (kRun - 1) * Stride + Taps;
-  const i64 pitch = row.pitch, channels = p.groups, left = x * Stride - p.width.padding;
-  const i64 pixel = row.pixel + x, count = IsWhole ? kRun : p.width.output - x;
+  const i64 pitch = phase.pitch, channels = p.groups, left = x * Stride - phase.width.padding;
+  const i64 offset = phase.offset + left * pitch, count = IsWhole ? kRun : phase.width.output - x;
   const auto below = [](i64 column) { return (1u << std::clamp<i64>(column, 0, kColumns)) - 1; };
-  const unsigned exists = below(p.width.input - left) & ~below(-left);
+  const unsigned exists = below(phase.width.input - left) & ~below(-left);
   each_vector<kWidth>(row.channels, [&, begin = row.begin, end = row.end](i64 channel) {
     Floats sums[kRun][1];
     UNROLL for (auto& sum : sums) sum[0] = Floats{};
     for (const Line* line = begin; line != end; ++line) {
       Floats taps[Taps];
       UNROLL for (int k = 0; k < Taps; ++k) taps[k] = get(line->weights + channel + k * channels);
-      const float* from = line->input + left * pitch + channel;
+      const float* from = line->input + offset + channel;
       UNROLL for (int i = 0; i < kColumns; ++i, from += pitch) {
         asm("" : "+r"(from));  // Otherwise GCC keeps each column's offset on the stack.
         if (!IsWhole && !(exists >> i & 1)) [[unlikely]]
@@ -46,18 +53,32 @@ KERNEL void convolve_run(const PlanConvolution& p, const Epilogue& epilogue, con
         }
       }
     }
-    epilogue.early(sums, {pixel, count, channel, kWidth});
+    epilogue.early(sums, {x, count, channel, kWidth});
   });
 }
 
 template <int Taps, int Stride>
 void convolve_row(const PlanConvolution& p, const Epilogue& epilogue, const Row& row) {
-  for (i64 x = 0; x < p.width.output; x += kRun) {
-    const i64 left = x * Stride - p.width.padding;
-    if (left >= 0 && left + reach(p.width, kRun) <= p.width.input && x + kRun <= p.width.output) {
-      convolve_run<Taps, Stride, true>(p, epilogue, row, x);
-    } else {
-      convolve_run<Taps, Stride, false>(p, epilogue, row, x);
+  const i64 step = p.width.dilation;
+  for (i64 first = 0; first < std::min(step, p.width.output); ++first) {
+    Phase phase{p.width, 0, row.pitch * step};
+    PlanAxis& width = phase.width;
+    if (step > 1) {
+      const i64 column = ((first - width.padding) % step + step) % step;
+      width = {ceil_div(width.input - column, step),
+               ceil_div(width.output - first, step),
+               Taps,
+               1,
+               (column - first + width.padding) / step,
+               1};
+      phase.offset = column * row.pitch;
+    }
+    const Epilogue spaced = epilogue.spaced(row.pixel + first, step);
+    for (i64 x = 0; x < width.output; x += kRun) {
+      const i64 left = x * Stride - width.padding;
+      const bool is_whole = left >= 0 && left + reach(width, kRun) <= width.input && x + kRun <= width.output;
+      (is_whole ? convolve_run<Taps, Stride, true> : convolve_run<Taps, Stride, false>)(p, spaced, row, phase,
+                                                                                        x);
     }
   }
 }
@@ -94,7 +115,9 @@ KERNEL void convolve_any_row(const PlanConvolution& p, const Epilogue& epilogue,
 }
 
 auto choose(const PlanAxis& width, i64 channels) {
-  if (width.dilation == 1 && width.stride <= 2 && channels >= kWidth) {
+  const bool has_runs =
+      width.dilation == 1 ? width.stride <= 2 : width.stride == 1 && width.output >= 4 * width.dilation;
+  if (has_runs && channels >= kWidth) {
     if (width.kernel == 3) return width.stride == 1 ? convolve_row<3, 1> : convolve_row<3, 2>;
     if (width.kernel == 5) return width.stride == 1 ? convolve_row<5, 1> : convolve_row<5, 2>;
     if (width.kernel == 7) return width.stride == 1 ? convolve_row<7, 1> : convolve_row<7, 2>;

@@ -53,6 +53,14 @@ struct Epilogue {
     write(sums, patch, pass, patch.channels - (Vectors - 1) * kWidth);
   }
 
+  // For the early part alone: its pixel i is this one's first + i * step.
+  Epilogue spaced(i64 first, i64 step) const {
+    Epilogue other = *this;
+    other.target += first * pitch, other.pitch *= step, other.residual_pitch *= step;
+    if (early_residual) other.early_residual += first * residual_pitch;
+    return other;
+  }
+
   void late(Patch patch) const {
     if (!has_late) return;
     const i64 step = residual_pitch;

@@ -1,5 +1,9 @@
 #include "indirect.hpp"
 
+#include <numeric>
+
+#include "kernels.hpp"
+
 namespace {
 
 constexpr i64 kRunTerms = 256;  // Long sums are taken in runs of about this many, which round less.
@@ -76,4 +80,43 @@ void IndirectWindows::flush() {
       kKernels[(channels - 1) / kWidth](job, epilogue_);
     }
   }
+}
+
+void IndirectWindows::add_window(const float* source, const Pixel& at) {
+  const PlanAxis depth = p_.depth, height = p_.height, width = p_.width;
+  if (taps.empty()) {
+    taps.resize(depth.kernel * height.kernel * width.kernel);
+    std::iota(taps.begin(), taps.end(), 0);
+  }
+  Pixel tap(0, 1, 1, 1);
+  add(((at.image * depth.output + at.z) * height.output + at.y) * width.output + at.x, [&](i64) {
+    const i64 z = at.z * depth.stride - depth.padding + tap.z * depth.dilation;
+    const i64 y = at.y * height.stride - height.padding + tap.y * height.dilation;
+    const i64 x = at.x * width.stride - width.padding + tap.x * width.dilation;
+    tap.advance(depth.kernel, height.kernel, width.kernel);
+    const i64 pixel = ((at.image * depth.input + z) * height.input + y) * width.input + x;
+    const bool exists = inside(z, depth.input) && inside(y, height.input) && inside(x, width.input);
+    return exists ? source + pixel * p_.source_pitch : nullptr;
+  });
+}
+
+// Narrow groups share their pointers, and gathering so few channels would take longer than their products.
+bool suits_indirect(const PlanConvolution& p) {
+  return p.groups > 1 && p.inputs <= 32 && p.depth.kernel * p.height.kernel * p.width.kernel > 1;
+}
+
+void convolve_indirect(const PlanConvolution& p, const float* source, const Epilogue& epilogue, int threads) {
+  const i64 pixels = p.batch * p.depth.output * p.height.output * p.width.output;
+  const i64 panels = p.groups * ceil_div(p.outputs, kPanel);
+  parallel(threads, pixels, pixels * panels * p.inputs * 16, [&](Span own) {
+    IndirectWindows windows(p, epilogue, {0, panels});
+    Pixel at(own.begin, p.depth.output, p.height.output, p.width.output);
+    for (i64 first = own.begin, count; first < own.end; first += count) {
+      count = std::min<i64>(4 * kTileRows, own.end - first);
+      for (i64 n = count; n--; at.advance(p.depth.output, p.height.output, p.width.output))
+        windows.add_window(source, at);
+      windows.flush();
+      epilogue.late({first, count, 0, p.groups * p.outputs});
+    }
+  });
 }

@@ -29,6 +29,9 @@ class IndirectWindows {
     if (++size_ == kMost) flush();
   }
 
+  // The whole window of an ordinary convolution's output.
+  void add_window(const float* source, const Pixel& at);
+
   void flush();
 
  private:

@@ -91,9 +91,7 @@ void spread_row(const PlanConvolution& p, const float* source, const Epilogue& e
   const float* rows = source + line * p.width.input * p.source_pitch;
   Lookahead none;
   for (i64 x = 0; x < p.width.stride; ++x) {
-    Epilogue phase = epilogue;
-    phase.target += x * epilogue.pitch, phase.pitch *= p.width.stride, phase.residual_pitch *= p.width.stride;
-    if (phase.early_residual) phase.early_residual += x * epilogue.residual_pitch;
+    const Epilogue phase = epilogue.spaced(x, p.width.stride);
     for (i64 first = panels.begin * kPanel; first < panels.end * kPanel; first += kPanel) {
       const i64 channels = std::min(kPanel, p.outputs - first);
       const float* weights =

@@ -2,7 +2,6 @@
 //
 // The points are 0, +-sqrt(1/2), +-sqrt(2) and infinity, which round far less than small integers do. Weights
 // are transformed as they are used: kept transformed, they would take four times the memory and its traffic.
-#include <numeric>
 #include <optional>
 
 #include "indirect.hpp"
@@ -117,10 +116,7 @@ class Winograd {
       }
       if (!tiles.empty()) transform(tiles, panels);
       if (!refused.empty()) {
-        if (!windows) {
-          windows.emplace(p_, epilogue_, panels).taps.resize(p_.depth.kernel * 9);
-          std::iota(windows->taps.begin(), windows->taps.end(), 0);
-        }
+        if (!windows) windows.emplace(p_, epilogue_, panels);
         for (const auto& [tile, some] : refused) sum_directly(tile, some, *windows);
         windows->flush();
       }
@@ -138,17 +134,9 @@ class Winograd {
   }
 
   void sum_directly(const Pixel& tile, unsigned outputs, IndirectWindows& windows) const {
-    for (; outputs; outputs &= outputs - 1) {
-      const i64 down = std::countr_zero(outputs) / 4, across = std::countr_zero(outputs) % 4;
-      windows.add(row(tile, down, 0, 0).pixel + across, [&](i64 tap) -> const float* {
-        const i64 z = tile.z * p_.depth.stride - p_.depth.padding + tap / 9 * p_.depth.dilation;
-        const i64 y = tile.y * 4 + down - p_.height.padding + tap / 3 % 3;
-        const i64 x = tile.x * 4 + across - p_.width.padding + tap % 3;
-        if (!inside(z, p_.depth.input) || !inside(y, p_.height.input) || !inside(x, p_.width.input))
-          return nullptr;
-        return source_ + (((tile.image * p_.depth.input + z) * p_.height.input + y) * p_.width.input + x) *
-                             p_.source_pitch;
-      });
+    for (Pixel at = tile; outputs; outputs &= outputs - 1) {
+      at.y = tile.y * 4 + std::countr_zero(outputs) / 4, at.x = tile.x * 4 + std::countr_zero(outputs) % 4;
+      windows.add_window(source_, at);
     }
   }
 

@@ -19,19 +19,14 @@ from dnnl_ops.native.convolution import EPILOGUE, Axis
 
 
 def refusal(node: Node) -> str:
-    if (
-        node.op != "convolution"
-        or {node.dtype, node.inputs[0].dtype} != {torch.float32}
-        or not _is_faster(node)
-    ):
+    if node.op != "convolution" or {node.dtype, node.inputs[0].dtype} != {torch.float32}:
+        return "it runs only convolutions in float32"
+    axes = axes_of(node, node.inputs[0].shape)
+    after = [onednn.padding_after(axis, node["transposed"]) for axis in axes]
+    if 0 in (*node.shape, *node.inputs[0].shape) or not is_static(after) or not _is_faster(node, after):
         return "our kernels are faster"
-    if 0 in (*node.shape, *node.inputs[0].shape):
-        return "a tensor is empty"
     if torch.are_deterministic_algorithms_enabled() or forks.team_is_lost:
         return "oneDNN's kernels depend on the threads"
-    axes = axes_of(node, node.inputs[0].shape)
-    if not is_static(onednn.padding_after(axis, node["transposed"]) for axis in axes):
-        return "the padding varies"
     try:
         onednn.require_ordinary(axes, node["transposed"])
         libdnnl.library()
@@ -40,14 +35,16 @@ def refusal(node: Node) -> str:
     return ""
 
 
-def _is_faster(node: Node) -> bool:
+def _is_faster(node: Node, padding_after: list[int]) -> bool:
     """With few channels in a group, oneDNN has only a slow product of unfolded windows."""
     groups, kernel, stride = node["groups"], node["kernel"], node["stride"]
     inputs, outputs = (x.shape[1] // groups if type(x.shape[1]) is int else 0 for x in (*node.inputs, node))
     if inputs < 8 or (groups > 1 and outputs < 8):
         return False
     if node["transposed"]:
-        is_even = not any(size % step for size, step in zip(kernel, stride, strict=True))
+        # Its fast kernel needs an output of whole strides.
+        sizes = zip(kernel, node["padding"], padding_after, stride, strict=True)
+        is_even = not any((size - before - after) % step for size, before, after, step in sizes)
         return kernel != stride and (outputs <= 4 or (is_even and max(stride) <= 4))
     # It skips the taps that lie in padding, and reads windows in place.
     is_large = prod(kernel) >= 25 and outputs <= (8 if kernel[-1] == 3 else 16)
