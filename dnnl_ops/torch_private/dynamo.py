@@ -163,8 +163,6 @@ def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Tra
         for context in (
             torch._C._PreserveDispatchKeyGuard(),
             torch.set_grad_enabled(torch.is_grad_enabled()),
-            utils.maybe_disable_inference_mode(),
-            utils.maybe_disable_inference_mode_for_fake_prop(),
             torch.fx._lazy_graph_module._use_lazy_graph_module(True),
             compile_context(CompileContext(CompileId(frame_id=next(_numbers), frame_compile_id=0))),
             utils.chromium_event_timed("dynamo", reset_event_log_on_exit=True),
@@ -175,7 +173,9 @@ def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Tra
             torch._dynamo.graph_bytecode_inputs.reset_user_object_tracking()
         while True:
             try:
-                body: Any = bytecode_transformation.transform_code_object(code, transform)
+                # The guards are built outside these, as they must hold in the caller's own mode.
+                with utils.maybe_disable_inference_mode(), utils.maybe_disable_inference_mode_for_fake_prop():
+                    body: Any = bytecode_transformation.transform_code_object(code, transform)
                 break
             except exc.RestartAnalysis as restart:
                 if len(outputs) > 20:

@@ -329,6 +329,14 @@ def test_under_inference_mode(net, x):
     assert not fast(x).is_inference()
 
 
+def test_one_capture_serves_every_call_under_inference_mode(monkeypatch):
+    fast = dnnl_ops.optimize(ready(unit(3)))
+    with torch.inference_mode():
+        fast(torch.randn(2, 3, 8, 8))
+        monkeypatch.delattr(capture, "capture")
+        assert planned(fast, torch.randn(2, 3, 8, 8)) == [UNIT]
+
+
 def test_threads_share_a_copy_from_its_first_call(net):
     fast = dnnl_ops.optimize(net)
     inputs = [torch.randn(1, 3, size, 12) for size in [8, 8, 13, 20] * 24]
