@@ -1,3 +1,4 @@
+import logging
 import os
 import platform
 import subprocess
@@ -26,6 +27,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Else pytest gives this logger a handler, and torch then describes all that it traces.
+    logging.getLogger("torch.__trace").propagate = True
     if directory := config.getoption("kernels"):
         simd.instruction_sets()  # The installed baseline library answers, as the directory may lack one.
         simd._load.cache_clear()

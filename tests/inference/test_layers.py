@@ -5,8 +5,10 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from support.networks import Wired, check, left_out, planned, ready, unit
+from support.networks import Wired, check, left_out, planned, ready, rows_of, unit
 from torch import nn
+
+import dnnl_ops
 
 ACTIVATIONS = [
     *(
@@ -35,21 +37,26 @@ def test_activations_are_fused_and_keep_nan(isa, x):
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
-def test_nan_and_infinity_do_not_spread(poison):
+def test_nan_and_infinity_made_inside_a_plan_stay_in_their_windows(poison):
     layers = nn.ModuleList([nn.Conv2d(64, 64, 3, padding=1), nn.Conv2d(64, 64, 3, groups=16)])
-    for layer in layers:
-        model, x = nn.Sequential(layer, nn.ReLU()).eval(), torch.randn(1, 64, 24, 24)
-        fast = check(model, x)
-        x[0, 5, 9, 9] = poison
-        check(model, x, fast=fast)
-        assert "NaN or infinity" in left_out(fast, x)["relu"]
+    model = Wired(lambda self, x, y: [layer(x / y).relu() for layer in self.layers], layers=layers)
+    x, y = torch.randn(1, 64, 24, 24), torch.ones(1, 64, 24, 24)
+    fast = check(model, x, y)
+    assert [row.reason for row in rows_of(fast, x, y) if "conv" in row.op][0] == "simd: winograd"
+    x[0, 5, 9, 9], y[0, 5, 9, 9] = poison == torch.inf, 0
+    check(model, x, y, fast=fast)
+    assert all(0 < result.isfinite().logical_not().sum() <= 9 * 64 for result in fast(x, y))
 
 
 def test_nan_from_a_weight_or_from_inside(net, x):
-    assert check(Wired(lambda self, x: self.b((self.a(x) - 1).log())), x)(x).isnan().any()
-    check(Wired(lambda self, x: self.b(F.pad(self.a(x), (1, 1, 1, 1), value=-torch.inf))), x)
+    model = Wired(lambda self, x: self.b((self.a(x) - 1).log()))
+    fast = check(model, x)
+    assert fast(x).isnan().any() and not left_out(fast, x)
+    fast = check(Wired(lambda self, x: self.b(F.pad(self.a(x), (1, 1, 1, 1), value=-torch.inf))), x)
+    assert not left_out(fast, x)
     net[0][1].running_var.data[0] = torch.nan
-    assert check(net, x)(x).isnan().all()
+    fast = check(net, x)
+    assert fast(x).isnan().all() and left_out(fast, x)["batch_norm"] == "a weight is not finite"
 
 
 def excites(self, x):
@@ -154,9 +161,21 @@ def test_what_is_fused_takes_no_step(x):
 
 
 def test_another_op_runs_between_two_plans(x):
-    fast = check(Wired(lambda self, x: self.b(self.a(x).softmax(1))), x)
+    fast = check(Wired(lambda self, x: self.b(self.a(x).erfc())), x)
     assert planned(fast, x) == ["conv2d+batch_norm+relu"] * 2
-    assert left_out(fast, x) == {"softmax": "plans have no such step"}
+    assert left_out(fast, x) == {"erfc": "plans have no such step"}
+
+
+def test_an_op_that_needs_nothing_of_a_plan_or_that_nothing_needs_does_not_cut_it(x):
+    def forward(self, x):
+        y = self.a(x)
+        side = y.erfc()
+        return self.b(y + x[:, :1].erfc()), side
+
+    fast = check(Wired(forward), x)
+    with dnnl_ops.record() as report:
+        fast(x)
+    assert [(row.op, row.engine) for row in report.rows][:: len(report.rows) - 1] == [("erfc", "stock")] * 2
 
 
 STEPS = [

@@ -1,4 +1,7 @@
-"""Writes this folder's pickles. Release 0.1 (commit e2e3777) made them, and they must stay as they are."""
+"""Writes this folder's pickles, with the releases that they name. They must stay as they are.
+
+0.1 is commit e2e3777, and 0.2 is commit 2bed78d.
+"""
 
 import pickle
 from pathlib import Path
@@ -19,12 +22,14 @@ def network():
 
 
 def main():
-    assert dnnl_ops.__version__ == "0.1.0"
+    release = dnnl_ops.__version__[:3]
     model, input = network(), torch.randn(1, 3, 16, 16)
     fast = dnnl_ops.optimize(model)
     with torch.no_grad():
         fast(input)
-        torch.save((fast, input, model(input)), Path(__file__).with_name("optimized-0.1.pt"))
+        torch.save((fast, input, model(input)), Path(__file__).with_name(f"optimized-{release}.pt"))
+    if release != "0.1":
+        return
 
     holder = nn.Module()
     # Unpatched, F.max_pool2d is a local function that PyTorch itself cannot pickle.

@@ -1,4 +1,4 @@
-"""What users stored with release 0.1 opens and works. make.py wrote the files."""
+"""What users stored with a release opens and works. make.py wrote the files."""
 
 import pickle
 from pathlib import Path
@@ -13,8 +13,9 @@ import dnnl_ops
 HERE = Path(__file__).parent
 
 
-def test_an_optimized_model_gives_the_original_s_answer():
-    fast, input, expected = torch.load(HERE / "optimized-0.1.pt", weights_only=False)
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_an_optimized_model_gives_the_original_s_answer(release):
+    fast, input, expected = torch.load(HERE / f"optimized-{release}.pt", weights_only=False)
     assert type(fast) is torch.nn.Sequential
     with torch.no_grad(), dnnl_ops.record() as report:
         for _ in range(2):

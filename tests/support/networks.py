@@ -64,7 +64,8 @@ def left_out(function, *args):
 def assert_same(actual, expected):
     assert type(actual) is type(expected)
     if isinstance(actual, torch.Tensor):
-        scale = float(expected.nan_to_num(0, 0, 0).abs().max()) if expected.numel() else 0
+        is_real = expected.numel() and expected.is_floating_point()
+        scale = float(expected.nan_to_num(0, 0, 0).abs().max()) if is_real else 0
         torch.testing.assert_close(actual, expected, equal_nan=True, rtol=0, atol=1e-5 * scale)
         assert [s for s, n in zip(actual.stride(), actual.shape, strict=True) if n > 1] == [
             s for s, n in zip(expected.stride(), expected.shape, strict=True) if n > 1

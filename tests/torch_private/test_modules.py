@@ -15,14 +15,12 @@ def test_the_registries_are_all_the_dictionaries_that_a_module_holds():
     assert found == {*modules.REGISTRIES, *modules.HOOK_REGISTRIES}
 
 
-def test_version_counts_changes():
-    tensor = torch.ones(1)
-    assert modules.version(tensor) + 1 == modules.version(tensor.add_(1))
-
-
-def test_child_finds_a_repeated_one():
-    layer = nn.ReLU()
-    assert modules.child(nn.Sequential(layer, layer), "1") is layer
+def test_dictionary_version_is_the_quick_one():
+    attributes = vars(nn.ReLU())
+    before = modules.dictionary_version(attributes)
+    assert modules.dictionary_version(attributes) == before
+    attributes["inplace"] = True
+    assert modules.dictionary_version(attributes) != before
 
 
 def test_hooks():
