@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dnnl_ops.inference.capture import encoders
 from dnnl_ops.inference.capture.cache import Captures, this_thread
-from dnnl_ops.inference.capture.tracing import InvalidCall
+from dnnl_ops.inference.capture.obstacles import WhollyDeclined
 from dnnl_ops.inference.config import Config
 from dnnl_ops.native import Declined
 from dnnl_ops.routing import report, settings
@@ -56,7 +57,7 @@ class FastForward:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         module = self._module
         if torch.compiler.is_compiling():
-            return type(module).forward(module, *args, **kwargs)
+            return encoders.traced_forward(module, *args, **kwargs)
         result, why = self._try(args, kwargs)
         if why is None:
             return result
@@ -87,11 +88,11 @@ class FastForward:
         """The module's row has the time that no other row accounts for."""
         first: Any = next((x for x in values if type(x) is Tensor and not x.is_nested), None)
         shape, dtype = ((), None) if first is None else (tuple(first.shape), first.dtype)
-        start, was_invalid = perf_counter() - report.this_thread.seconds, this_thread.is_invalid
-        this_thread.is_invalid |= isinstance(why, InvalidCall)
+        start, before = perf_counter() - report.this_thread.seconds, this_thread.skips_captures
+        this_thread.skips_captures |= isinstance(why, WhollyDeclined)
         try:
             yield
         finally:
-            this_thread.is_invalid = was_invalid
+            this_thread.skips_captures = before
             seconds = max(perf_counter() - report.this_thread.seconds - start, 0)
             report.add((type(self._module).__name__, "forward", shape, dtype, "stock", str(why)), seconds)

@@ -45,7 +45,8 @@ class Weight:
         self.registry, self.name, self._label = registry, name, label
         self.tensor: Any = None
         self.layout: Any = None  # all that a capture knows of it
-        self.state: tuple[int, int | None] = 0, None  # its address, and the hash of its values if they matter
+        self.address = 0
+        self.digest: int | None = None  # of its values, if they matter
         self.is_polled = False
         self._stamp = array("q", [0])  # It changes before any of the above, and opens each snapshot.
         self.stamp = self._stamp.buffer_info()[0], 8
@@ -69,7 +70,7 @@ class Weight:
         with locks.watching:
             tensor = self.registry.get(self.name)
             is_known = tensor is self.tensor and self.layout and storage.can_watch() and self.snapshot.holds()
-            if not is_known or (self.is_polled and (self._protect() or self.values() != self.state[1])):
+            if not is_known or (self.is_polled and (self._protect() or self.values() != self.digest)):
                 self._take(tensor)
 
     def release(self) -> None:
@@ -101,7 +102,7 @@ class Weight:
             if storage.can_watch():
                 spans += [*storage.spans(tensor), *[memory] * (self._is_packed and is_small)]
             self.snapshot = Snapshot(spans)
-            self.state = memory[0], self.values() if self._is_packed else None
+            self.address, self.digest = memory[0], self.values() if self._is_packed else None
         else:
             self.snapshot = Snapshot(spans)
 

@@ -46,6 +46,8 @@ class NeedsFixedSizes(Abort):
 
 
 class Observer(Protocol):
+    forward: Callable[..., Any]  # what to trace. It takes the module and its arguments.
+
     def meet(self, value: Any) -> None:
         """Dynamo is about to use an object of the program's."""
 
@@ -64,11 +66,12 @@ class Trace(NamedTuple):
     check: Callable[[dict[str, Any]], bool]  # takes the same arguments by name
     explain: Callable[[dict[str, Any]], list[str]]  # gives the guards that fail
     code: list[CodeType]  # of each function that was traced through
+    handling: set[CodeType]  # of those that had a `try` or `with` open around an op
     guarded: list[Any]  # the objects that the guards know by their addresses
 
 
 def _forward(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return type(module).forward(module, *args, **kwargs)
+    return forward(module, *args, **kwargs)  # type: ignore[name-defined]  # noqa: F821 (`trace` gives it)
 
 
 def new_code() -> CodeType:
@@ -114,8 +117,14 @@ def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Tra
     from torch._dynamo import bytecode_analysis, bytecode_transformation, exc, symbolic_convert, utils
     from torch._guards import CompileContext, CompileId, compile_context, tracing
 
-    names: dict[str, Any] = {"__builtins__": vars(builtins), "__name__": __name__}
+    names: dict[str, Any] = {
+        "__builtins__": vars(builtins),
+        "__name__": __name__,
+        "forward": observer.forward,
+    }
     speculation, outputs, compiled = symbolic_convert.SpeculationLog(), [], []
+
+    handling: set[CodeType] = set()
 
     def compile(module: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         compiled.append(observer.compile(module, inputs))
@@ -145,7 +154,7 @@ def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Tra
             package=None,
         )
         outputs.append(output := tracer.output)
-        _observe(output, observer)
+        _observe(output, observer, handling)
         try:
             with tracing(output.tracing_context), tracer.set_current_tx():
                 tracer.run()
@@ -194,6 +203,7 @@ def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Tra
             guards.check,
             lambda x: guards.check_verbose(x).verbose_code_parts,
             list(outputs[-1].tracing_context.traced_code),
+            handling,
             guarded,
         )
 
@@ -209,13 +219,21 @@ def _metrics(context: Any) -> Iterator[None]:
         context._on_exit = report
 
 
-def _observe(output: Any, observer: Observer) -> None:
+def _observe(output: Any, observer: Observer, handling: set[CodeType]) -> None:
     class Effects(type(output.side_effects)):  # type: ignore[misc]
         def __contains__(self, value: Any) -> bool:  # The first thing that Dynamo asks about any object.
             observer.meet(value)
             return bool(super().__contains__(value))
 
-    output.side_effects.__class__ = Effects
+    def create_proxy(*args: Any, **kwargs: Any) -> Any:
+        frame = output.current_tx
+        while frame is not None:
+            if frame.block_stack or getattr(frame.current_instruction, "exn_tab_entry", None):
+                handling.add(frame.f_code)
+            frame = frame.parent
+        return type(output).create_proxy(output, *args, **kwargs)
+
+    output.side_effects.__class__, output.create_proxy = Effects, create_proxy
     generalize(output, observer.generalize)
 
 

@@ -81,6 +81,16 @@ def generalize(output: Any, choose: Callable[[Path | None, Tensor], Generality])
                 return bool(node.hint) or not is_in_op
         return evaluate(node, *args, **options)
 
+    class Layouts(dict[Any, Any]):
+        """What the guard on each tensor compares."""
+
+        def __setitem__(self, source: Any, layout: Any) -> None:
+            is_free = source in chosen and chosen[source].any_strides
+            super().__setitem__(
+                source, layout | {"stride": (None,) * len(layout["stride"])} if is_free else layout
+            )
+
+    output.input_source_to_sizes_strides = Layouts()
     mode.from_tensor, environment.create_symbol = from_tensor, create_symbol
     environment.produce_guards_verbose, environment.evaluate_sym_node = guard_sizes, evaluate_sym_node
 

@@ -42,7 +42,7 @@ def test_nan_and_infinity_made_inside_a_plan_stay_in_their_windows(poison):
     model = Wired(lambda self, x, y: [layer(x / y).relu() for layer in self.layers], layers=layers)
     x, y = torch.randn(1, 64, 24, 24), torch.ones(1, 64, 24, 24)
     fast = check(model, x, y)
-    assert [row.reason for row in rows_of(fast, x, y) if "conv" in row.op][0] == "simd: winograd"
+    assert next(row.reason for row in rows_of(fast, x, y) if "conv" in row.op) == "simd: winograd"
     x[0, 5, 9, 9], y[0, 5, 9, 9] = poison == torch.inf, 0
     check(model, x, y, fast=fast)
     assert all(0 < result.isfinite().logical_not().sum() <= 9 * 64 for result in fast(x, y))
@@ -170,7 +170,7 @@ def test_an_op_that_needs_nothing_of_a_plan_or_that_nothing_needs_does_not_cut_i
     def forward(self, x):
         y = self.a(x)
         side = y.erfc()
-        return self.b(y + x[:, :1].erfc()), side
+        return self.b(y + x.erfc()[:, :1]), side
 
     fast = check(Wired(forward), x)
     with dnnl_ops.record() as report:

@@ -43,12 +43,14 @@ def test_it_runs_as_written_and_its_parts_gain(x, forward, reason):
 
 
 def test_the_environment_and_the_number_of_threads(x, monkeypatch):
-    model = Wired(lambda self, x: self.a(x) * float(os.getenv("GAIN", "1")) + torch.get_num_threads())
+    model = Wired(lambda self, x: self.a(x) * float(os.getenv("GAIN", "1")))
     fast = check(model, x)
     monkeypatch.setenv("GAIN", "2")
-    check(model, x, fast=fast)
-    torch.set_num_threads(torch.get_num_threads() + 1)
     assert not left_out(check(model, x, fast=fast), x)
+    model = Wired(lambda self, x: self.a(x) + torch.get_num_threads())
+    fast = check(model, x)
+    torch.set_num_threads(torch.get_num_threads() + 1)
+    assert planned(check(model, x, fast=fast), x)
 
 
 @pytest.mark.parametrize("has_effects", [False, True])
@@ -63,6 +65,11 @@ def test_an_except_clause_runs_when_an_op_raises(has_effects):
 
     model, x = Wired(forward), torch.eye(12).repeat(2, 3, 1, 1)
     assert planned(check(model, -x, fast=check(model, x)), x)
+
+
+def test_side_effects_alone_do_not_end_a_capture(x):
+    fast = check(Wired(lambda self, x: self.a(x.add_(1)) + torch.randn(20)), x)
+    assert left_out(fast, x).keys() == {"add_", "randn"}
 
 
 def test_a_squeezed_batch_of_one(x):

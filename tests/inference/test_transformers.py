@@ -65,8 +65,7 @@ def test_one_capture_serves_every_batch_and_length(name, work):
     requests[1]["attention_mask"][1] = 0
     requests[1]["attention_mask"][2, ::2] = 0
     for request in requests:
-        result, rows = in_plans(fast, **request)
-        assert_same(result, model(**request))
+        assert_same(in_plans(fast, **request)[0], model(**request))
     assert (work.captures, work.plans) == (1, 1)
 
 
@@ -152,7 +151,14 @@ def test_whisper():
     }
     ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}
     config = T.WhisperConfig(
-        99, 8, d_model=32, max_source_positions=20, begin_suppress_tokens=None, init_std=0.3, **sizes, **ids
+        vocab_size=99,
+        num_mel_bins=8,
+        d_model=32,
+        max_source_positions=20,
+        begin_suppress_tokens=None,
+        init_std=0.3,
+        **sizes,
+        **ids,
     )
     model, sound = T.WhisperForConditionalGeneration(config).eval(), torch.randn(2, 8, 40)
     assert torch.equal(
@@ -210,8 +216,9 @@ def test_torch_s_own_transformer(options):
     source, target = torch.randn(5, 5, 16), torch.randn(5, 5, 16)
     masks = {"tgt_mask": model.generate_square_subsequent_mask(5), "tgt_is_causal": True}
     assert_same(in_plans(fast, source, target, **masks)[0], model(source, target, **masks))
-    padding = {"src_key_padding_mask": torch.arange(5) > torch.tensor([[4], [2], [0], [3], [1]])}
-    assert_same(in_plans(fast.encoder, source, **padding)[0], model.encoder(source, **padding))
+    on_the_right = torch.arange(5) > torch.tensor([[4], [2], [0], [3], [1]])
+    for padding in on_the_right, on_the_right.flip(1):
+        assert_same(in_plans(fast.encoder, source, None, padding)[0], model.encoder(source, None, padding))
 
 
 def test_multi_head_attention_with_its_weights():

@@ -21,6 +21,8 @@ class Power(nn.Module):
 
 
 class Observer:
+    forward = staticmethod(Power.forward)
+
     def __init__(self):
         self.met, self.paths, self.calls, self.guards = [], [], [], []
 

@@ -66,7 +66,11 @@ def _text(title: str, passages: int = 0, paired: bool = False) -> dict[str, Any]
     """The query, or a padded batch of passages, or each of those after the query."""
     texts = samples.passages(passages) or [samples.QUERY]
     sides = [[samples.QUERY] * passages, texts] if paired else [texts]
-    return dict(processor(title)(*sides, padding=True, return_token_type_ids="distil" not in title, return_tensors="pt"))
+    return dict(
+        processor(title)(
+            *sides, padding=True, return_token_type_ids="distil" not in title, return_tensors="pt"
+        )
+    )
 
 
 def _query(_: str) -> list[str]:

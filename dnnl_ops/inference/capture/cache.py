@@ -2,14 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import nn
 
 from dnnl_ops.inference import locks
-from dnnl_ops.inference.capture.obstacles import find_obstacle, kind_of
+from dnnl_ops.inference.capture.obstacles import Obstacle, find_obstacle, kind_of
 from dnnl_ops.inference.capture.shapes import Shapes
 from dnnl_ops.inference.capture.tracing import Capture, InvalidCall, capture, notice
 from dnnl_ops.inference.capture.watch import Entry
@@ -21,9 +21,7 @@ _log = logging.getLogger("dnnl_ops.optimize")
 
 
 class _Thread(threading.local):
-    is_invalid = (
-        False  # whether a forward is running as written to meet an error. Its parts are not captured.
-    )
+    skips_captures = False  # inside a forward that was WhollyDeclined
 
 
 this_thread = _Thread()
@@ -55,7 +53,7 @@ class Captures:
         self._module, self._budget, self._shapes, self._code = module, _Budget(), Shapes(), dynamo.new_code()
         self._captures: dict[Hashable, tuple[Capture, ...]] = {}  # by the kind of call, the newest first
         self._refusals: dict[Hashable, str] = {}
-        self._obstacle: Callable[[], str] | None = None
+        self._obstacle: Obstacle | None = None
         self._volatile: set[Entry] = set()
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -74,12 +72,12 @@ class Captures:
                 return each.run(args, kwargs)
         if self._refusals and kind in self._refusals:
             raise Declined(self._refusals[kind])
-        if this_thread.is_invalid:
-            raise Declined("the call that it is part of is invalid")
-        if self._obstacle is None or not self._obstacle():
+        if this_thread.skips_captures:
+            raise Declined("it runs as written, like the module around it")
+        if self._obstacle is None or not self._obstacle.reason():
             self._obstacle = find_obstacle(self._module)
         if self._obstacle is not None:
-            raise Declined(self._obstacle())
+            raise self._obstacle.kind(self._obstacle.reason())
         with locks.compiling:
             if self._captures.get(kind, ()) is known and kind not in self._refusals:
                 self._budget.spend()

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from dnnl_ops.inference.capture import encoders
 from dnnl_ops.inference.ir import NARROW
 from dnnl_ops.inference.weights import is_plain
 from dnnl_ops.native import Declined
@@ -31,22 +32,34 @@ def kind_of(value: Any) -> Any:
     return value if kind is bool else kind
 
 
-def find_obstacle(module: nn.Module) -> Callable[[], str] | None:
-    """A function that names an obstacle for as long as it is there."""
+class WhollyDeclined(Declined):
+    """The module's parts are not worth a capture either."""
+
+
+class Obstacle(NamedTuple):
+    reason: Callable[[], str]  # It gives "" once the obstacle is gone.
+    kind: type[Declined] = Declined
+
+
+def find_obstacle(module: nn.Module) -> Obstacle | None:
     for name, part in module.named_modules():
+        if encoders.would_differ(part):
+            return Obstacle(lambda: "a subclass of nn.TransformerEncoder in it may use nested tensors")
         if name and _must_be_called(name, part):
-            return partial(_must_be_called, name, part)
+            return Obstacle(partial(_must_be_called, name, part))
     if (
         torch.is_grad_enabled()
         and (weight := next((x for x in module.parameters() if x.requires_grad), None)) is not None
     ):
-        return lambda: "a parameter needs a gradient" * (torch.is_grad_enabled() and weight.requires_grad)
+        return Obstacle(
+            lambda: "a parameter needs a gradient" * (torch.is_grad_enabled() and weight.requires_grad)
+        )
     # A trace of such a model takes seconds, and finds no pooling or padding either.
     parts = [
         part for part in module.modules() if not isinstance(part, nn.Embedding) and _matrix(part) is not None
     ]
     if parts and all(_has_no_step(part) for part in parts):
-        return partial(_has_no_step, parts[0])
+        return Obstacle(partial(_has_no_step, parts[0]), WhollyDeclined)
     return None
 
 

@@ -34,10 +34,9 @@ class Shapes:
             varies[dim] |= (dim == 0 and size == batch) or (size > 1 and (dim == 0 or tensor.ndim < 4))
         if guess is Guess.LARGER_BATCH and shape[0] == 1:
             shape = (2, *shape[1:])
-        has_rows = tensor.stride(-1) == 1
         # A tensor of this rank inside an object is a cache of keys or values, which a plan may let grow.
-        is_cache = has_rows and tensor.ndim == 4 and any(access is Access.ATTRIBUTE for access, _ in path)
+        is_cache = tensor.ndim == 4 and any(access is Access.ATTRIBUTE for access, _ in path)
         if is_cache:
             varies[2] = True
-        is_tokens = has_rows and not tensor.is_floating_point()  # They are often slices.
+        is_tokens = not tensor.is_floating_point()  # They are often slices.
         return Generality(shape, varies, any_strides=is_cache or is_tokens, shares_variables=is_cache)

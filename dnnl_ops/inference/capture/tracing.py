@@ -12,8 +12,9 @@ from typing import Any
 from torch import Tensor, nn
 from torch.fx import GraphModule
 
-from dnnl_ops.inference.capture import trust
+from dnnl_ops.inference.capture import encoders, trust
 from dnnl_ops.inference.capture.effects import tensors_in
+from dnnl_ops.inference.capture.obstacles import WhollyDeclined
 from dnnl_ops.inference.capture.partition import Partition
 from dnnl_ops.inference.capture.shapes import Guess, Shapes
 from dnnl_ops.inference.capture.watch import Entry, Watch
@@ -29,7 +30,7 @@ _NOTICE_SECONDS = 2.0
 _log = logging.getLogger("dnnl_ops.optimize")
 
 
-class InvalidCall(Declined):
+class InvalidCall(WhollyDeclined):
     """The model's own code will raise. That says nothing about the next call."""
 
 
@@ -59,6 +60,7 @@ class _Observer:
     def __init__(
         self, watch: Watch, choose: Callable[[Path | None, Tensor], Generality], precision: str
     ) -> None:
+        self.forward: Callable[..., Any] = encoders.traced_forward
         self.watch, self._choose, self._precision = watch, choose, precision
         self._caches: set[Path | None] = set()
         self.is_pure, self.is_compiled, self._uses_cache = True, False, False
@@ -159,7 +161,7 @@ def capture(
             raise kind(f"Dynamo cannot capture it whole: {_first_line(error)}") from None
     if not observer.is_compiled:
         raise Declined("it has no op that dnnl-ops speeds up")
-    if not observer.is_pure and trust.catches_errors(trace.code):
+    if not observer.is_pure and trust.catches_errors(trace.handling):
         raise Declined("it has side effects, and may catch an op's error")
     observer.watch.start(trace.code)
     return Capture(module, trace, observer.watch)

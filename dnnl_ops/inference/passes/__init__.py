@@ -44,8 +44,13 @@ PASSES: list[Callable[[Graph], None]] = [
 
 
 def run_passes(graph: Graph, precision: str) -> None:
-    _log.debug("as read:\n%s", graph)
+    _show("as read", graph)
     for each in (*PASSES, partial(choose_formats, precision=precision)):
         each(graph)
         graph.verify()
-    _log.debug("after the passes:\n%s", graph)
+    _show("after the passes", graph)
+
+
+def _show(title: str, graph: Graph) -> None:
+    if _log.isEnabledFor(logging.DEBUG):
+        _log.debug("%s:\n%s", title, str(graph))  # A handler may format it after it has changed.

@@ -87,9 +87,8 @@ class Builder:
     def constant(self, constant: Constant) -> Value:
         """A weight is read where it lies."""
         if isinstance(constant, Weight):
-            self._weights.note([constant])
             self.kept.append(tensor := constant.tensor)
-            address = constant.state[0]
+            address = self._weights.address(constant)
         else:
             address = (tensor := self.packed(_own_copy, constant)).data_ptr()
         return Value(Buffer(ABSOLUTE, address=address), tensor.dtype, tuple(tensor.shape), tensor.stride())

@@ -1,7 +1,7 @@
 """Constants in the forms in which steps read them. All graphs and shapes that use one share a copy."""
 
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ def _key(constant: Computed) -> Hashable:
     return (
         constant,
         library.instruction_set(),
-        *[(weight.layout, weight.state[1]) for weight in constant.weights],
+        *[(weight.layout, weight.digest) for weight in constant.weights],
     )
 
 
@@ -33,41 +33,37 @@ class PackedWeights:
     """What one region's plans have made of the weights, and the state that those were in."""
 
     def __init__(self) -> None:
-        self._states: dict[Weight, Any] = {}
+        self._addresses: dict[Weight, int] = {}
+        self._digests: dict[Weight, int | None] = {}
         self._packed: dict[Computed, tuple[Hashable, _Packed]] = {}
         self._stamps: Snapshot | None = None
 
-    def note(self, weights: Iterable[Weight]) -> None:
-        for weight in weights:
-            # An older state stays, unless it only lacks the hash.
-            if (
-                self._states.get(weight, weight.state) == (weight.state[0], None)
-                or weight not in self._states
-            ):
-                self._states[weight], self._stamps = weight.state, None
+    def address(self, weight: Weight) -> int:
+        """To read it in place."""
+        self._stamps = None
+        return self._addresses.setdefault(weight, weight.address)
 
     def pack(self, constant: Computed) -> Any:
         for weight in constant.weights:
             weight.watch_values()
-        self.note(constant.weights)
-        key = _key(constant)
+            self._digests.setdefault(weight, weight.digest)
+        key, self._stamps = _key(constant), None
         if (packed := _shared.get(key)) is None:
             with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
                 packed = _shared[key] = _Packed(evaluate(constant))
         self._packed[constant] = key, packed
         return packed.value
 
-    def have_changed(self) -> bool:
-        """Since the last time that this was asked. The weights must have been refreshed."""
+    def changes(self) -> tuple[bool, bool]:
+        """Since the last time that this was asked: whether plans are out of date, and whether values are."""
         if self._stamps is not None and self._stamps.holds():
-            return False
-        states = self._states.copy()
-        self._stamps = Snapshot(weight.stamp for weight in states)
-        changed = [x for x, (address, digest) in states.items() if x.state != (address, digest or x.state[1])]
-        if changed:
-            self._states.update({weight: weight.state for weight in changed})
+            return False, False
+        addresses, digests = self._addresses.copy(), self._digests.copy()
+        self._stamps = Snapshot(weight.stamp for weight in addresses | digests)
+        self._addresses, self._digests = {x: x.address for x in addresses}, {x: x.digest for x in digests}
+        if has_new_values := self._digests != digests:
             self._packed = {x: held for x, held in self._packed.copy().items() if held[0] == _key(x)}
-        return bool(changed)
+        return has_new_values or self._addresses != addresses, has_new_values
 
 
 def require_finite(tensor: Tensor) -> Tensor:

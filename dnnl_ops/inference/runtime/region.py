@@ -93,14 +93,14 @@ class Region:
     def _run_plan(self, inputs: tuple[Any, ...]) -> list[Tensor]:
         if self._fault or current().engine == "onednn" or is_intercepted():
             raise Declined(self._fault or "another engine or a dispatch mode is chosen")
-        if self._weights.have_changed():
-            self._plans, self._changes = _Plans(), self._changes + 1
-            if self._accuracy.is_lossy:
+        is_stale, has_new_values = self._weights.changes()
+        self._changes = self._changes + 1 if has_new_values else 0
+        if is_stale:
+            self._plans = _Plans()
+            if has_new_values and self._accuracy.is_lossy:
                 self._variants = {}
-            if self._changes > 1:
-                raise Declined("the weights change on every call")
-        else:
-            self._changes = 0
+        if self._changes > 1:
+            raise Declined("the weights change on every call")
         plans, count = self._plans, len(self._graph.inputs)
         tensors, symbols = list(inputs[:count]), inputs[count:]
         addresses, shapes = list(map(_address, tensors)), [tensor.shape for tensor in tensors]
