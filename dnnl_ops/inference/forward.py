@@ -1,7 +1,5 @@
 """The `forward` of an optimised module: its captured graph where that is safe, and otherwise its own."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import WRAPPER_ASSIGNMENTS, update_wrapper
 from time import perf_counter
 from types import MethodType
@@ -12,7 +10,6 @@ from torch import Tensor, nn
 
 from dnnl_ops.inference.capture import encoders
 from dnnl_ops.inference.capture.cache import Captures, this_thread
-from dnnl_ops.inference.capture.obstacles import WhollyDeclined
 from dnnl_ops.inference.config import Config
 from dnnl_ops.native import Declined
 from dnnl_ops.routing import report, settings
@@ -61,8 +58,14 @@ class FastForward:
         result, why = self._try(args, kwargs)
         if why is None:
             return result
-        with self._as_written(why, (*args, *kwargs.values())):
+        outer, this_thread.outer = this_thread.outer, why
+        start = perf_counter() - report.this_thread.seconds
+        try:
             return type(module).forward(module, *args, **kwargs)
+        finally:
+            this_thread.outer = outer
+            if report.open_reports and why.args:
+                self._report(str(why), (*args, *kwargs.values()), start)
 
     @uncompiled
     def _try(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Declined | None]:
@@ -79,20 +82,9 @@ class FastForward:
                 self._captures.release()
             return None, type(why)(*why.args)
 
-    def _as_written(self, why: Declined, values: tuple[Any, ...]) -> AbstractContextManager[None]:
-        is_plain = type(why) is Declined and not (report.open_reports and why.args)
-        return nullcontext() if is_plain else self._noted(why, values)
-
-    @contextmanager
-    def _noted(self, why: Declined, values: tuple[Any, ...]) -> Iterator[None]:
+    def _report(self, reason: str, values: tuple[Any, ...], start: float) -> None:
         """The module's row has the time that no other row accounts for."""
         first: Any = next((x for x in values if type(x) is Tensor and not x.is_nested), None)
         shape, dtype = ((), None) if first is None else (tuple(first.shape), first.dtype)
-        start, before = perf_counter() - report.this_thread.seconds, this_thread.skips_captures
-        this_thread.skips_captures |= isinstance(why, WhollyDeclined)
-        try:
-            yield
-        finally:
-            this_thread.skips_captures = before
-            seconds = max(perf_counter() - report.this_thread.seconds - start, 0)
-            report.add((type(self._module).__name__, "forward", shape, dtype, "stock", str(why)), seconds)
+        seconds = max(perf_counter() - report.this_thread.seconds - start, 0)
+        report.add((type(self._module).__name__, "forward", shape, dtype, "stock", reason), seconds)

@@ -4,7 +4,7 @@ Its public marks are written on the user's tensors, and cannot free strides or s
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -76,9 +76,13 @@ def generalize(output: Any, choose: Callable[[Path | None, Tensor], Generality])
 
     def evaluate_sym_node(node: Any, *args: Any, **options: Any) -> Any:
         if node.pytype is bool and node.hint is not None:
-            is_in_op = get_current_node() is not None
-            if _excludes_only_ones(node) if is_in_op else _is_false_anyway(output.current_tx):
-                return bool(node.hint) or not is_in_op
+            if get_current_node() is not None and _excludes_only_ones(node):
+                return bool(node.hint)
+            latest = [x.meta.get("example_value") for x in islice(reversed(output.graph.nodes), 1)]
+            if any(type(x) is torch.SymBool and x.node is node for x in latest) and _is_false_anyway(
+                output.current_tx
+            ):
+                return True
         return evaluate(node, *args, **options)
 
     class Layouts(dict[Any, Any]):

@@ -80,7 +80,8 @@ def test_a_view_can_be_written_long_after_it_was_taken(model, x, when):
 def test_another_process_writes_shared_memory(python):
     source = """
         import os, torch, dnnl_ops
-        fast = dnnl_ops.optimize(torch.nn.Sequential(torch.nn.Linear(64, 64, bias=False)).eval()).share_memory()
+        model = torch.nn.Sequential(torch.nn.Linear(64, 64, bias=False)).eval()
+        fast = dnnl_ops.optimize(model).share_memory()
         before = fast(x := torch.randn(2, 64))
         if not os.fork():
             fast[0].weight.mul_(2)

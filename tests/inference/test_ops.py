@@ -15,9 +15,11 @@ SAMPLES = {
         x.erf() + x.sin() + x.cos() + F.softplus(x, 2, 1) + x.neg()
         x**2 + x**3 + x.abs() ** 0.5 + x.abs() ** 1.3 + 2**x
         torch.add(x, x.tanh(), alpha=0.5) + (1 - x) + torch.sub(x, 2, alpha=3)
-        x.clamp(min=0.1) + x.clamp_max(0.2) + x.clamp(x[:1], x[:1] + 1) + torch.minimum(x, -x) + x.maximum(w[0])
+        x.clamp(min=0.1) + x.clamp_max(0.2) + x.clamp(x[:1], x[:1] + 1) + torch.minimum(x, -x)
+        x.maximum(w[0])
         x * x.shape[1] + ids[..., None] / 3 + mask[..., None] * 2.5
-        (ids - 4) // 3 + (ids - 4) % 3 + torch.div(ids - 4, 3, rounding_mode="trunc") + (-ids).abs().clamp(2, 5)
+        (ids - 4) // 3 + (ids - 4) % 3 + torch.div(ids - 4, 3, rounding_mode="trunc")
+        (-ids).abs().clamp(2, 5)
         (ids > 2) & (ids <= 6) | ~mask | (ids == 0).logical_and(ids != 1) | (ids < 1.5)
         torch.where(mask[..., None], x, 0.5) + x.masked_fill(ids[..., None] >= 4, -3) + x.isnan()
         ids.int() * 3 + ids.to(torch.uint8) + mask.int()
@@ -47,7 +49,8 @@ SAMPLES = {
         x.mean(1) + x.amax(1) + x.amin((0, 1)) + x.var(1) + x.var(1, correction=0) + x.norm(dim=1)
         mask.sum(1) + mask.any(1) + mask.all(1) + ids.amax(1) + ids.int().sum(1)
         x.cumsum(1) + mask.cumsum(1)[..., None] + F.normalize(x, dim=2)
-        x.softmax(1) + x.log_softmax(2) + F.rms_norm(x, (8,), w[0]) + F.layer_norm(x.unflatten(2, (2, 4)), (2, 4)).flatten(2)
+        x.softmax(1) + x.log_softmax(2) + F.rms_norm(x, (8,), w[0])
+        F.layer_norm(x.unflatten(2, (2, 4)), (2, 4)).flatten(2)
     """,
     "products": """
         x @ w + F.linear(x, w, w[0]) + torch.addmm(w[1], x.flatten(0, 1), w).view(x.shape)

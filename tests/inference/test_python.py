@@ -79,6 +79,12 @@ def test_a_squeezed_batch_of_one(x):
         assert all(len(planned(check(model, input, fast=fast), input)) > 1 for input in order)
 
 
+def test_a_branch_on_a_lazily_traced_mask(x):
+    model = Wired(lambda self, x, mask, flag=False: self.a(x) if mask is None and flag else self.a(x) * mask)
+    mask = torch.rand(2, 1, 1, 20).expand(2, 1, 16, 20)
+    assert not left_out(dnnl_ops.optimize(model), x, mask)
+
+
 def test_the_compiler_s_stance_does_not_matter(x):
     with torch.compiler.set_stance("force_eager"):
         assert planned(check(Wired(lambda self, x: self.a(x)), x), x)
@@ -101,8 +107,9 @@ def test_a_capture_leaves_the_process_alone(python):
         def state():
             return [
                 torch.distributions.Distribution._validate_args, torch.compiler.is_compiling(),
-                torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled(), torch.get_num_threads(),
-                torch.manual_seed, torch.jit.trace, torch.optim.Adam.step, nn.Module.__init__, nn.Module.__setstate__,
+                torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled(),
+                torch.get_num_threads(), torch.manual_seed, torch.jit.trace, torch.optim.Adam.step,
+                nn.Module.__init__, nn.Module.__setstate__,
                 torch.fx._symbolic_trace.Tracer.trace, torch._dynamo.config.specialize_float,
                 sys.getrecursionlimit(), gc.isenabled(), dict(os.environ), logging.root.level,
             ]
@@ -129,7 +136,8 @@ def test_a_capture_leaves_the_process_alone(python):
         while len(states) < 60:
             done.wait(0.01)
         done.set(), thread.join()
-        print("the same:", all(each == state() for each in states), filters == warnings.filters[-len(filters) :])
+        has_filters = filters == warnings.filters[-len(filters) :]
+        print("the same:", all(each == state() for each in states), has_filters)
         print("no number repeats:", len(set(drawn)) == len(drawn))
         storage = weakref.ref(fast[0].weight.untyped_storage())
         del fast

@@ -69,6 +69,14 @@ def test_one_capture_serves_every_batch_and_length(name, work):
     assert (work.captures, work.plans) == (1, 1)
 
 
+def test_hidden_states_that_hooks_collect(work):
+    model, request = ENCODERS["bert"]().eval(), text(2, 7)
+    fast = dnnl_ops.optimize(model)
+    fast(**request, output_hidden_states=True)
+    for options in {"output_hidden_states": True}, {}:
+        assert_same(in_plans(fast, **request, **options)[0], model(**request, **options))
+
+
 def test_the_rows_of_padding_are_skipped_under_masked_pooling(monkeypatch):
     def forward(self, input_ids, attention_mask):
         tokens = self.encoder(input_ids, attention_mask).last_hidden_state

@@ -2,14 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from torch import nn
 
 from dnnl_ops.inference import locks
-from dnnl_ops.inference.capture.obstacles import Obstacle, find_obstacle, kind_of
+from dnnl_ops.inference.capture import trust
+from dnnl_ops.inference.capture.obstacles import Obstacle, WhollyDeclined, find_hook, find_obstacle, kind_of
 from dnnl_ops.inference.capture.shapes import Shapes
 from dnnl_ops.inference.capture.tracing import Capture, InvalidCall, capture, notice
 from dnnl_ops.inference.capture.watch import Entry
@@ -21,7 +23,7 @@ _log = logging.getLogger("dnnl_ops.optimize")
 
 
 class _Thread(threading.local):
-    skips_captures = False  # inside a forward that was WhollyDeclined
+    outer: Declined | None = None  # why the forward that is running does so as written
 
 
 this_thread = _Thread()
@@ -54,6 +56,9 @@ class Captures:
         self._captures: dict[Hashable, tuple[Capture, ...]] = {}  # by the kind of call, the newest first
         self._refusals: dict[Hashable, str] = {}
         self._obstacle: Obstacle | None = None
+        self._hook: Callable[[], str] | None = None
+        self._tries_with_hooks: Counter[Hashable] = Counter()
+        self._has_met_a_lock = False
         self._volatile: set[Entry] = set()
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -72,15 +77,21 @@ class Captures:
                 return each.run(args, kwargs)
         if self._refusals and kind in self._refusals:
             raise Declined(self._refusals[kind])
-        if this_thread.skips_captures:
-            raise Declined("it runs as written, like the module around it")
+        if isinstance(this_thread.outer, WhollyDeclined):
+            raise WhollyDeclined("it runs as written, like the module around it")
         if self._obstacle is None or not self._obstacle.reason():
             self._obstacle = find_obstacle(self._module)
         if self._obstacle is not None:
             raise self._obstacle.kind(self._obstacle.reason())
+        # Libraries collect their outputs by hooks that trace well. A user's often differ on each call.
+        if self._hook is None or not self._hook():
+            self._hook = find_hook(self._module)
+        if self._hook and (this_thread.outer is not None or self._tries_with_hooks[kind] >= 2):
+            raise Declined(self._hook())
         with locks.compiling:
             if self._captures.get(kind, ()) is known and kind not in self._refusals:
                 self._budget.spend()
+                self._tries_with_hooks[kind] += self._hook is not None
                 with notice(self._module):
                     return self._run_first(kind, self._capture(kind, args, kwargs), args, kwargs)
         return self.run(args, kwargs)  # Another thread was first.
@@ -112,6 +123,13 @@ class Captures:
             self._budget.refund()
             raise
         except Declined as why:
+            # A lock often guards what only the first call does, and then the next one can be captured.
+            if str(why) == trust.LOCK and not self._has_met_a_lock:
+                self._has_met_a_lock = True
+                raise WhollyDeclined(trust.LOCK) from None
+            if self._hook is not None:
+                self._tries_with_hooks[kind] = 2
+                raise Declined(self._hook()) from None
             self._refusals[kind] = str(why)
             _log.info("%s runs as written: %s", type(self._module).__name__, why)
             raise

@@ -68,7 +68,15 @@ def _must_be_called(name: str, module: nn.Module) -> str:
         return f"its submodule {name!r} is scripted"
     if module.training and isinstance(module, MODAL_LAYERS):
         return f"its submodule {name!r} is in training mode"
-    return f"its submodule {name!r} has a forward hook" if hooks(module) else ""
+    return ""
+
+
+def find_hook(module: nn.Module) -> Callable[[], str] | None:
+    """A function that names a submodule for as long as that has a hook."""
+    for name, part in module.named_modules():
+        if name and hooks(part):
+            return lambda: f"its submodule {name!r} has a forward hook" * bool(hooks(part))
+    return None
 
 
 def _matrix(module: nn.Module) -> Any:

@@ -4,6 +4,7 @@ import dis
 import functools
 import os
 import random
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from types import CodeType
@@ -11,12 +12,17 @@ from typing import Any
 
 import torch
 
+LOCK = "it takes a lock"
+_LOCKS = type(threading.Lock()), type(threading.RLock())
+
 
 def distrust(value: Any) -> str:
     """Why a forward that uses this object has to run as written, or ""."""
     owner = getattr(value, "__self__", None) if type(value).__name__.endswith("method") else value
     if value is random or isinstance(owner, random.Random):
         return "it uses Python's random numbers"
+    if type(value) in _LOCKS:
+        return LOCK
     return "it takes from an iterator" if issubclass(type(value), Iterator) else ""
 
 

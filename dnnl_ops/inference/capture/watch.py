@@ -237,6 +237,9 @@ class Watch:
         self._types = Snapshot((address + object.__basicsize__ - 8, 8) for address in self._objects)
         for name, fields in self._fields.items():
             self.probes.append(partial(_are_unchanged, attrgetter(name), *zip(*fields.values(), strict=True)))
+        parts = [part for part in self._modules.values() if part is not self._root]
+        self._unhooked = [part for part in parts if not hooks(part)]
+        self.probes += [partial(hooks, part) for part in parts if hooks(part)]
         self._answers = [probe() for probe in self.probes]
         self.weights = Weights(self._weights.values())
         self._found.clear()
@@ -259,7 +262,7 @@ class Watch:
         if self._broken or not self._types.holds():
             return False
         if (added := hooks_ever_added()) != self._hooks:
-            if any(hooks(part) for part in self._modules.values() if part is not self._root):
+            if any(map(hooks, self._unhooked)):
                 return False
             self._hooks = added
         return self._answers == [probe() for probe in self.probes] and self.weights.refresh()
