@@ -16,7 +16,8 @@ SAMPLES = {
         x**2 + x**3 + x.abs() ** 0.5 + x.abs() ** 1.3 + 2**x
         torch.add(x, x.tanh(), alpha=0.5) + (1 - x) + torch.sub(x, 2, alpha=3)
         x.clamp(min=0.1) + x.clamp_max(0.2) + x.clamp(x[:1], x[:1] + 1) + torch.minimum(x, -x)
-        x.maximum(w[0])
+        F.glu(x)
+        x.maximum(w[0]) + torch.addcmul(x, w[0], x, value=2)
         x * x.shape[1] + ids[..., None] / 3 + mask[..., None] * 2.5
         (ids - 4) // 3 + (ids - 4) % 3 + torch.div(ids - 4, 3, rounding_mode="trunc")
         (-ids).abs().clamp(2, 5)
@@ -34,6 +35,7 @@ SAMPLES = {
         sum(x.unbind(2)) + x.split([3, 5], 2)[1][..., 0] + x.chunk(4, 2)[3].sum(2)
         x[:, None].expand(-1, 3, -1, -1).squeeze(1) + x.repeat(1, 1, 3).view(len(x), 3, -1, 8)
         torch.stack([x, -x], 2).roll((1, -3), (2, 3))
+        F.pixel_unshuffle(x.unflatten(2, (2, 4)), 2) + 1
         torch.cat([ids, ids[:, :2] + 1], 1)
         F.pad(x, (1, -2, 2, 0), value=3) + F.pad(mask, (1, 1))[..., None]
     """,
@@ -47,6 +49,7 @@ SAMPLES = {
     "reductions": """
         x.sum() + x.mean() + x.max() + x.min() + x.sum((0, 2)).mean()
         x.mean(1) + x.amax(1) + x.amin((0, 1)) + x.var(1) + x.var(1, correction=0) + x.norm(dim=1)
+        x.max(1)[0] + x.min(1, keepdim=True).values[:, 0] + x.std(1)
         mask.sum(1) + mask.any(1) + mask.all(1) + ids.amax(1) + ids.int().sum(1)
         x.cumsum(1) + mask.cumsum(1)[..., None] + F.normalize(x, dim=2)
         x.softmax(1) + x.log_softmax(2) + F.rms_norm(x, (8,), w[0])

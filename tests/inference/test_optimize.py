@@ -105,7 +105,8 @@ def accumulates(self, x):
 def autocasts(self, x):
     with torch.autocast("cpu"):
         y = self.a(x)
-    return self.a(x), y
+    exact = self.a(x)
+    return exact, y.dtype, (y - exact).abs().max() < 0.1  # A plan rounds less often than stock.
 
 
 def changes_a_weight(self, x):

@@ -143,6 +143,20 @@ def _pow(out: Node, base: Any, exponent: Any) -> Node:
     )
 
 
+@reads("glu")
+def _glu(out: Node, input: Node, dim: int) -> Node:
+    dim %= input.rank
+    first, second = (ir.narrow(input, dim, start, out.shape[dim]) for start in (0, out.shape[dim]))
+    return ir.elementwise("mul", first, activate(Function.SIGMOID, out, second))
+
+
+@reads("addcmul")
+def _addcmul(out: Node, input: Node, first: Node, second: Node, value: Any) -> Node:
+    return _binary(
+        "add", out, input, ir.elementwise("mul", as_node(first, out.dtype), as_node(second, out.dtype)), value
+    )
+
+
 @reads("prelu")
 def _prelu(out: Node, input: Node, weight: Node) -> Node:
     require(input.rank > 1)

@@ -9,10 +9,11 @@ from torch import Tensor
 from dnnl_ops.inference import ir
 from dnnl_ops.inference.constants import Computed
 from dnnl_ops.inference.ir import Node
-from dnnl_ops.inference.ops.elementwise import apply
+from dnnl_ops.inference.ops.elementwise import activate, apply
 from dnnl_ops.inference.ops.table import constant_of, number, reads, require
 from dnnl_ops.inference.ops.views import transpose
 from dnnl_ops.inference.sizes import product
+from dnnl_ops.native.elementwise import Function
 from dnnl_ops.native.norm import Norm, Reducer
 
 
@@ -130,6 +131,10 @@ reads("sum")(lambda out, input, dtype: reduce(Reducer.SUM, out, input))
 reads("mean")(lambda out, input, dtype: reduce(Reducer.MEAN, out, input))
 
 
+reads("max.dim")(lambda outs, input, dim, keepdim: [reduce(Reducer.MAX, outs[0], input, dim), None])
+reads("min.dim")(lambda outs, input, dim, keepdim: [reduce(Reducer.MIN, outs[0], input, dim), None])
+
+
 @reads("linalg_vector_norm norm.ScalarOpt_dim")
 def _norm(out: Node, input: Node, order: Any, dims: Any, *options: Any) -> Node:
     require(order == 2)
@@ -149,6 +154,11 @@ def _variance(out: Node, input: Node, dims: Any, correction: Any, keepdim: bool)
     return apply(
         "div", out, out.dtype, squares, product(input.shape[dim] for dim in dims) - (correction != 0)
     )
+
+
+@reads("std.correction")
+def _deviation(out: Node, *args: Any) -> Node:
+    return activate(Function.SQRT, out, _variance(out, *args))
 
 
 @reads("cumsum")

@@ -87,6 +87,13 @@ def _channel_shuffle(out: Node, input: Node, groups: int) -> Node:
     return ir.reshape(transpose(None, grouped, 1, 2), out.shape)
 
 
+@reads("pixel_unshuffle")
+def _pixel_unshuffle(out: Node, input: Node, factor: int) -> Node:
+    require(input.rank == 4)
+    blocks = ir.reshape(input, (*input.shape[:2], out.shape[2], factor, out.shape[3], factor))
+    return ir.reshape(ir.permute(blocks, (0, 1, 3, 5, 2, 4)), out.shape)
+
+
 @reads("pixel_shuffle")
 def _pixel_shuffle(out: Node, input: Node, factor: int) -> Node:
     require(input.rank == 4)
