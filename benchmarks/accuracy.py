@@ -96,7 +96,9 @@ def check(ways: list[str], title: str) -> str:
 
 def main(
     text: verdicts.Filter = None,
-    ways: Annotated[list[str] | None, typer.Option("--way", help=f"Of {', '.join(WAYS)}. Repeatable.")] = None,
+    ways: Annotated[
+        list[str] | None, typer.Option("--way", help=f"Of {', '.join(WAYS)}. Repeatable.")
+    ] = None,
 ) -> None:
     """Each answer is held against stock's in float32. Downloads about 2 GB."""
     if not set(ways or ()) <= set(WAYS):

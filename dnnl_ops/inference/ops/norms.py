@@ -45,7 +45,8 @@ def _batch_norm(
 
 
 def _learned(input: Node, weight: Node | None, bias: Node | None, eps: Any) -> dict[str, Any]:
-    require(all(x is None or x.dtype is input.dtype for x in (weight, bias)))
+    dtypes = {x.dtype for x in (weight, bias) if x is not None}
+    require(dtypes <= {input.dtype} or (dtypes == {torch.float32} and input.dtype in ir.NARROW))
     return {"weight": constant_of(weight), "bias": constant_of(bias), "epsilon": number(eps)}
 
 

@@ -53,7 +53,8 @@ class Accuracy:
             elif name in _PRODUCTS:
                 weights = {weight for source in sources for weight in origins.get(source, ())}
                 if is_judging and weights:
-                    input = next(value_of(source) for source in sources if source not in origins)
+                    inputs = [value_of(source) for source in sources if source not in origins]
+                    input = inputs[-1 if name == "addmm" else 0]
                     rows = _some_rows(input.movedim(-1 - int(name[4]), -1) if "conv" in name else input)
                     for weight in weights:
                         samples[weight].append(rows)
