@@ -51,6 +51,9 @@ def parts(value: Any, path: str, inside: frozenset[int] = frozenset()) -> Iterat
         if not isinstance(value, list):
             yield from parts(value, path, inside)
             return
+    if isinstance(value, list) and len(value) > 8 and all(type(member) is float for member in value):
+        yield path, torch.tensor(value)  # such as an embedding from a pipeline
+        return
     if isinstance(value, Mapping):
         members = [(f"[{key!r}]", member) for key, member in value.items()]
     elif isinstance(value, (list, tuple)):

@@ -37,6 +37,7 @@ def verdict(actual, expected):
         (lambda x: x.numpy()[::-1], "y"),
         (lambda x: np.array([None, x.tolist()], object), "y[1][0]"),
         (lambda x: x.max().item(), "y"),
+        (lambda x: [x.repeat(9).tolist()], "y[0]"),
         (torch.Tensor.to_sparse, "y"),
         (lambda x: x * 1j, "y"),
     ],
