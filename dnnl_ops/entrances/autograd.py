@@ -51,6 +51,8 @@ def gradients(
 ) -> list[Tensor | None]:
     """Of an op with operands. Stock finds in one call those that no engine takes."""
     geometry, (kernels, reason) = route.task.geometry, execute.choose(route)
+    if geometry.op.joins_gradients:
+        return _joint_gradients(route, grad, input, operands, wanted)
     routes = [route, *map(route.of_operand, geometry.op.operands)]
 
     def by_stock(which: Sequence[bool]) -> list[Tensor | None]:
@@ -74,6 +76,18 @@ def gradients(
         if ours[index]:
             found[index] = execute.backward(routes[index], dense, input, None, operands, (alone, (index,)))
     return found
+
+
+def _joint_gradients(
+    route: BackwardRoute, grad: Tensor, input: Any, operands: Operands, wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    geometry = route.task.geometry
+    stock = geometry.op.stock_gradients, (geometry, grad, input, operands, wanted)
+    if reason := _hindrance(grad, (input, *operands)):
+        found = execute.leave_to_stock(route, reason, stock)
+    else:
+        found = execute.backward(route, grad, input, None, operands, stock)
+    return [gradient if want else None for gradient, want in zip(found, wanted, strict=True)]
 
 
 def _hindrance(grad: Tensor, saved: Operands) -> str:

@@ -24,12 +24,14 @@ from dnnl_ops.torch_private.eager import (
     QUANTIZED,
     has_only_a_default_device,
     obstacle,
+    saved_tensors_are_hooked,
     storage_obstacle,
     uncompiled,
     unobserved,
 )
 from dnnl_ops.torch_private.shortcuts import is_tracing
 
+_HOOKED = "checkpointing or another hook on saved tensors expects what PyTorch saves"
 _NO_AUTOCAST = Autocast.NOTHING  # An enum's member is slow to look up.
 _PLAIN_OPERANDS = frozenset((*PLAIN_TYPES, type(None)))
 
@@ -75,6 +77,8 @@ def serve(request: Request, stock: Stock) -> Any:
         stock = op.stock_forward, (input, operands, route.task.geometry.args, indexed)
     if route.no_gain and _gains_nothing(op, route, input):
         return execute.leave_to_stock(route, route.no_gain, stock)
+    if route.training and not op.saves_as_stock and saved_tensors_are_hooked():
+        return execute.leave_to_stock(route, _HOOKED, stock)
     if route.training and is_served(route, operands):
         return APPLY[op](input, route, *operands)
     return execute.forward(route, input, operands, stock)

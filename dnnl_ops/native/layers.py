@@ -12,7 +12,11 @@ from dnnl_ops.native.convolution import Axis
 
 FORWARD, BACKWARD = "dnnl_ops_layer_forward", "dnnl_ops_layer_backward"  # source, target, weight, bias
 WEIGHT_GRADIENT = "dnnl_ops_layer_weight_gradient"  # input, the output's gradient, target
-BIAS_GRADIENT = "dnnl_ops_layer_bias_gradient"  # source, target
+BIAS_GRADIENT = "dnnl_ops_bias_gradient"  # source, target
+NORM = "dnnl_ops_channel_norm"  # source, target, weight, bias, running mean, running variance
+# The output's gradient, the input's, input, weight, and the parameters' gradients.
+NORM_BACKWARD, PRELU_BACKWARD = "dnnl_ops_channel_norm_backward", "dnnl_ops_prelu_backward"
+NEEDS_AVX2 = "the kernels of layers need AVX2 or AVX-512"
 
 
 class Layer(NamedTuple):
@@ -30,9 +34,16 @@ class Channels(NamedTuple):
     batch: int
     channels: int
     pixels: int
+    each_image: bool = False
 
 
-def bind(entry: str, problem: Layer | Channels) -> Callable[..., int]:
+class Norm(NamedTuple):
+    sets: Channels
+    momentum: float
+    epsilon: float
+
+
+def bind(entry: str, problem: tuple[object, ...]) -> Callable[..., int]:
     """A function of the operands that runs the step, and gives its status. Or Declined."""
     step, fields = steps.kernels()[entry], array("q", steps.words(problem))
     step.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dnnl_ops.problem.geometry import Geometry, Sizes
 
-Family = Literal["pooling", "padding", "convolution", "resampling"]
+Family = Literal["pooling", "padding", "convolution", "channels", "resampling"]
 Args = tuple[Any, ...]
 Size = int | tuple[int, ...] | list[int]
 Operands = Sequence[Tensor | None]  # an op's tensors beside its input, such as a weight or a grid
@@ -53,6 +53,11 @@ class Op(ABC):
     takes_quantized: ClassVar[bool] = False  # whether its result is elements of the input, at the same scale
     # Whether its backward takes the layout from the gradient, and only the shape from the input.
     follows_gradient: ClassVar[bool] = False
+    writes_operands: ClassVar[bool] = False
+    joins_gradients: ClassVar[bool] = False  # whether its backward kernel gives the operands' gradients too
+    saves_as_stock: ClassVar[bool] = (
+        True  # If not, calls under checkpointing and other such hooks are stock's.
+    )
 
     rank: int
     autocast: Autocast = Autocast.NOTHING

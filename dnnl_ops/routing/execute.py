@@ -29,8 +29,12 @@ def is_served(route: ForwardRoute, operands: Operands) -> bool:
     """Whether an engine would take a call, or at least the gradient of its first operand."""
     if choose(route).kernels:
         return True
-    is_wanted = route.training and operands and operands[0] is not None and operands[0].requires_grad
-    return bool(is_wanted and choose(route.of_operand(route.task.geometry.op.operands[0])).kernels)
+    if not (route.training and operands and operands[0] is not None and operands[0].requires_grad):
+        return False
+    op = route.task.geometry.op
+    return bool(
+        choose(route.backward(None, None) if op.joins_gradients else route.of_operand(op.operands[0])).kernels
+    )
 
 
 def forward(
@@ -104,8 +108,8 @@ def _note(route: Route, engine: str, reason: str, start: float, time_stock: Time
 
 
 def _stock_timer(route: Route, tensors: tuple[Any, ...], stock: Stock) -> TimeStock | None:
-    if isinstance(route, ForwardRoute) and tensors[2] is not None:  # Stock would write over our result.
-        return None
+    if isinstance(route, ForwardRoute) and (tensors[2] is not None or route.task.geometry.op.writes_operands):
+        return None  # Stock would write over our result, or write a second time.
 
     def time_stock() -> float:
         call, geometry = stock, route.task.geometry

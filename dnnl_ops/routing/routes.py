@@ -76,14 +76,19 @@ class BackwardRoute(Route):
             return grad
         return _in_layout(grad, self.output_strides)
 
+    def _readable(self, input: Tensor, kernel: Kernel) -> Tensor:
+        if input.shape != self.task.geometry.shape or input.dtype is not self.task.dtype:
+            raise Declined("the input was given other data since the forward pass")
+        is_fit = kernel.strided or input.stride() == self.input_strides
+        return input if is_fit else _in_layout(input, self.input_strides)
+
     def launch(
         self, kernel: Kernel, grad: Tensor, input: Tensor | None, indices: Tensor | None, operands: Operands
     ) -> Tensor:
         _require_memory(grad, input, indices, *operands)
         if indices is not None and indices.stride() != self.output_strides:
             indices = _in_layout(indices, self.output_strides)
-        empty = empty_on_cpu if grad.is_cpu else partial(_empty_beside, grad)
-        gradient = empty(self.task.geometry.shape, self.input_strides, self.task.dtype)
+        gradient = _empty(grad, self.task.geometry.shape, self.input_strides)
         kernel.run(self.dense(grad), gradient, indices, input, operands)
         return gradient
 
@@ -96,14 +101,21 @@ class OperandRoute(BackwardRoute):
 
     def launch(self, kernel: Kernel, grad: Tensor, input: Any, indices: object, operands: Operands) -> Tensor:
         _require_memory(grad, input, *operands)
-        if input.shape != self.task.geometry.shape or input.dtype is not self.task.dtype:
-            raise Declined("the input was given other data since the forward pass")
-        if not kernel.strided and input.stride() != self.input_strides:
-            input = _in_layout(input, self.input_strides)
-        empty = empty_on_cpu if grad.is_cpu else partial(_empty_beside, grad)
-        gradient = empty(*self._layout, self.task.dtype)
-        kernel.run(self.dense(grad), gradient, None, input, operands)
+        gradient = _empty(grad, *self._layout)
+        kernel.run(self.dense(grad), gradient, None, self._readable(input, kernel), operands)
         return gradient
+
+
+class JointRoute(BackwardRoute):
+    """Gives the gradients of the input, the weight and the bias. The kernel finds theirs after the operands."""
+
+    def launch(self, kernel: Kernel, grad: Tensor, input: Any, indices: object, operands: Operands) -> Any:
+        _require_memory(grad, input, *operands)
+        geometry = self.task.geometry
+        first = _empty(grad, geometry.shape, self.input_strides)
+        others = [_empty(grad, *geometry.op.operand_gradient(geometry, x)) for x in geometry.op.operands[:2]]
+        kernel.run(self.dense(grad), first, None, self._readable(input, kernel), (*operands, *others))
+        return first, *others, *[None] * (len(operands) - 2)
 
 
 class ForwardRoute(Route):
@@ -139,14 +151,16 @@ class ForwardRoute(Route):
             indices = None if indices is None else _in_layout(indices, self.final_strides)
         return output if indices is None else (output, indices)
 
-    def backward(self, grad: Tensor, indices: Tensor | None) -> BackwardRoute:
+    def backward(self, grad: Any, indices: Tensor | None) -> BackwardRoute:
         """The route of the backward pass, given the indices that the forward pass left."""
         geometry = self.task.geometry
         size = 0 if indices is None else indices.element_size()
         strides = grad.stride() if geometry.op.follows_gradient else ()
         if (route := self._backward.get((size, strides))) is None:
             task = Task(geometry.op.with_gradient(geometry, strides), self.task.dtype, True, Indices(size))
-            route = self._backward[size, strides] = BackwardRoute(task)
+            route = self._backward[size, strides] = (
+                JointRoute if geometry.op.joins_gradients else BackwardRoute
+            )(task)
         return route
 
 
@@ -171,6 +185,10 @@ def _require_memory(*tensors: Tensor | None) -> None:
     for tensor in tensors:
         if tensor is not None and tensor.data_ptr() <= tensor.storage_offset() * tensor.element_size():
             raise Declined("the tensor's memory is not allocated")
+
+
+def _empty(like: Tensor, shape: Sizes, strides: Sizes) -> Tensor:
+    return empty_on_cpu(shape, strides, like.dtype) if like.is_cpu else like.new_empty_strided(shape, strides)
 
 
 def _empty_beside(tensor: Tensor, shape: Sizes, strides: Sizes, dtype: torch.dtype) -> Tensor:

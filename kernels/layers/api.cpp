@@ -3,13 +3,6 @@
 
 namespace {
 
-template <class F>
-int guarded(F work) try {
-  return work();
-} catch (const std::bad_alloc&) {
-  return PLAN_NO_MEMORY;
-}
-
 // Windows of one pixel see an image as a single row.
 DnnlOpsLayer simplified(const void* problem) {
   auto p = *static_cast<const DnnlOpsLayer*>(problem);
@@ -53,13 +46,5 @@ int dnnl_ops_layer_weight_gradient(const void* problem, void* const* operands, i
     const auto kernel = is_depthwise(p) ? depthwise_weight_gradient : dense_weight_gradient;
     kernel(p, tensor(0), tensor(1), tensor(2), threads);
     return all_finite(tensor(2), count) ? PLAN_DONE : PLAN_NOT_FINITE;
-  });
-}
-
-int dnnl_ops_layer_bias_gradient(const void* problem, void* const* operands, int threads) {
-  return guarded([&] {
-    channel_sums(*static_cast<const DnnlOpsChannels*>(problem), static_cast<const float*>(operands[0]),
-                 static_cast<float*>(operands[1]), threads);
-    return PLAN_DONE;
   });
 }

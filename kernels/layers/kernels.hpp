@@ -33,7 +33,13 @@ void dense_weight_gradient(const DnnlOpsLayer& p, const float* input, const floa
                            int threads);
 void depthwise_weight_gradient(const DnnlOpsLayer& p, const float* input, const float* grad, float* to,
                                int threads);
-void channel_sums(const DnnlOpsChannels& p, const float* source, float* to, int threads);
+
+template <class F>
+int guarded(F work) try {
+  return work();
+} catch (const std::bad_alloc&) {
+  return PLAN_NO_MEMORY;
+}
 
 // A gradient's long sum is taken in runs, the runs in slices, and then the slices in order. All follow from
 // the shapes alone. Runs of this length keep the promised accuracy even if all terms round the same way.

@@ -24,12 +24,31 @@ DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_layer_forward, dnnl_ops_layer_backward;
 /* Operands: input, the output's gradient, target. So does a result that is not finite. */
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_layer_weight_gradient;
 
+/* Sets of elements: each channel, or each channel of each image if those are contiguous. */
 typedef struct {
-  int64_t channels_last, batch, channels, pixels;
+  int64_t channels_last, batch, channels, pixels, each_image;
 } DnnlOpsChannels;
 
 /* The sum of each channel. Operands: source, target. */
-DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_layer_bias_gradient;
+DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_bias_gradient;
+
+typedef struct {
+  DnnlOpsChannels sets;
+  double momentum, epsilon;
+} DnnlOpsNorm;
+
+/* Normalises each set by its own statistics. Operands: source, target, and then these or null: weight, bias,
+   and the running mean and variance, which it updates. */
+DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_channel_norm;
+
+typedef struct {
+  DnnlOpsChannels sets;
+  int64_t slopes; /* one, or one for each channel */
+} DnnlOpsPrelu;
+
+/* Operands: the output's gradient, the input's gradient, input, weight, the weight's gradient, and a norm's
+   bias's gradient. A norm's last three may be null. */
+DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_channel_norm_backward, dnnl_ops_prelu_backward;
 
 #ifdef __cplusplus
 }

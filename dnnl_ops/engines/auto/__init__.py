@@ -7,12 +7,13 @@ engine, or is empty. It does not count under the aten patch or on the device, wh
 
 from types import ModuleType
 
-from dnnl_ops.engines.auto import convolution, padding, pooling, resampling
+from dnnl_ops.engines.auto import channels, convolution, padding, pooling, resampling
 from dnnl_ops.problem.op import Family
 
 RULES: dict[Family, ModuleType] = {
     "pooling": pooling,
     "padding": padding,
     "convolution": convolution,
+    "channels": channels,
     "resampling": resampling,
 }

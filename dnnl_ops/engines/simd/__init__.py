@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnnl_ops.engines import Kernel, Task
-from dnnl_ops.engines.simd import convolution, padding, pooling, resampling
+from dnnl_ops.engines.simd import channels, convolution, padding, pooling, resampling
 from dnnl_ops.native.library import floor
 from dnnl_ops.problem.op import Family
 
@@ -15,6 +15,7 @@ _PREPARE: dict[Family, Callable[[Task[Any]], Kernel]] = {
     "pooling": pooling.prepare,
     "padding": padding.prepare,
     "convolution": convolution.prepare,
+    "channels": channels.prepare,
     "resampling": resampling.prepare,
 }
 

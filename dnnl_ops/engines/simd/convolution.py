@@ -20,7 +20,7 @@ def _unfit_for_layers(task: Task[ConvolutionGeometry]) -> str:
     if task.dtype is not torch.float32:
         return f"only filters gain in {task.dtype}: layers need float32, without autocast"
     if instruction_set() == "baseline":
-        return "the kernels of layers need AVX2 or AVX-512"
+        return layers.NEEDS_AVX2
     if any(axis.padding > (axis.kernel - 1) * axis.dilation for axis in task.geometry.axes):
         return "some windows see only padding: pad the output instead"
     return ""
