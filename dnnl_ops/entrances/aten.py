@@ -1,12 +1,14 @@
 """The aten entrance: our kernels in the place of torch's, for patch(level="aten") and the dpcpp device."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from dnnl_ops.entrances import autograd
 from dnnl_ops.entrances.override import Kernel, Override, lock
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Args, Op, Operands
@@ -88,6 +90,20 @@ def _backward_kernel(op: Op, override: Override) -> Kernel:
     return kernel
 
 
+def _gradients_kernel(op: Op, override: Override) -> Kernel:
+    def kernel(*call: Any) -> Any:  # the keys, the gradient, the forward op's arguments, and which are wanted
+        grad, input, (operands, args) = call[1], call[2], op.from_aten(call[3:-1])
+        if override.on and not this_call.routed:
+            with unobserved(), suppress(InvalidCall):
+                require_readable(grad, (grad, input, *operands))
+                route = backward_route_for(op, grad, input, args, None, operands)
+                if execute.choose(route).kernels:  # Stock gives the operands' gradients whatever is wanted.
+                    return tuple(autograd.gradients(route, grad, input, operands, (call[-1][0], True)))
+        return override.beneath(*call)
+
+    return kernel
+
+
 def _composite_kernel(op: Op, onward: Kernel | None, override: Override) -> Kernel:
     """For a composite op, which would find indices that nobody needs, or reach none of our kernels.
 
@@ -109,7 +125,7 @@ def _composite_kernel(op: Op, onward: Kernel | None, override: Override) -> Kern
 
 @cache
 def _overrides(op: Op, key: str) -> list[Override]:
-    forward, backward, composite = op.aten
+    forward, backward, composite, gradients = op.aten
     if key == _INFERENCE:  # Inference mode passes over autograd's keys. Every device's calls come by here.
         if not composite:
             return []
@@ -118,6 +134,7 @@ def _overrides(op: Op, key: str) -> list[Override]:
     kernels = (
         (forward, key, partial(_forward_kernel, op)),
         (backward, key, partial(_backward_kernel, op)),
+        (gradients, key, partial(_gradients_kernel, op)),
         (composite, f"Autograd{key}", partial(_composite_kernel, op, None)),
     )
     return [Override(*kernel) for kernel in kernels if kernel[0]]

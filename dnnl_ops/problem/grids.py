@@ -91,7 +91,7 @@ class GridSample(Op):
 
     @property
     def aten(self) -> Aten:
-        return Aten(f"grid_sampler_{self.rank}d")
+        return Aten(f"grid_sampler_{self.rank}d", gradients=f"grid_sampler_{self.rank}d_backward")
 
     def from_aten(self, args: Args) -> tuple[Operands, Args]:
         return args[:1], args[1:]

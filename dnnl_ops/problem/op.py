@@ -40,6 +40,7 @@ class Aten(NamedTuple):
     forward: str = ""
     backward: str = ""
     composite: str = ""  # an op above `forward` that can skip it, or do with less
+    gradients: str = ""  # in the place of `backward`, for an op with operands
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,7 +107,7 @@ class OperandRoute(BackwardRoute):
 
 
 class JointRoute(BackwardRoute):
-    """Gives the gradients of the input, the weight and the bias. The kernel finds theirs after the operands."""
+    """Gives the gradients of the input, the weight and the bias. The last two follow the operands."""
 
     def launch(self, kernel: Kernel, grad: Tensor, input: Any, indices: object, operands: Operands) -> Any:
         _require_memory(grad, input, *operands)

@@ -30,6 +30,19 @@ class GridAxis {
     return in_volume_ ? padded_in_volume(in_volume(coordinate)) : padded_in_image(in_image(coordinate));
   }
 
+  // The derivative of a place by its coordinate. A place that padding holds on the border has none.
+  V slope_of(V coordinate, V place) const {
+    V slope = broadcast<V>(span_ / 2);
+    if (padding_ == DNNL_OPS_GRID_ZEROS) return slope;
+    if (padding_ == DNNL_OPS_GRID_REFLECTION && span_) {
+      const V unpadded = (in_volume_ ? in_volume(coordinate) : in_image(coordinate)) - low_;
+      const V distance = magnitude(unpadded), period = broadcast<V>(2 * span_);
+      const V rest = distance - rounded<true>(distance / period) * period;
+      slope = (unpadded < 0) != ((rest > span_) | (rest < 0)) ? -slope : slope;
+    }
+    return (place > 0) & (place < last_) ? slope : 0;
+  }
+
   // The bicubic mode pads each tap by itself. Returns the place before any padding.
   V cubic_taps(V coordinate, V* indices, V* weights) const {
     const V place = in_image(coordinate), whole = rounded<true>(place), t = place - whole, a = V{} - A(0.75);

@@ -5,17 +5,6 @@
 namespace resampling {
 namespace {
 
-// Makes the grid's rows as long as its strides allow.
-DnnlOpsGridSample with_joined_rows(DnnlOpsGridSample problem) {
-  i64 &width = problem.outputs[2], &step = problem.grid_strides[4];
-  for (int d = 1; d >= 0; --d) {
-    if (width == 1) step = problem.grid_strides[2 + d];
-    if (problem.outputs[d] > 1 && problem.grid_strides[2 + d] != width * step) break;
-    width *= std::exchange(problem.outputs[d], 1);
-  }
-  return problem;
-}
-
 // One thread's memory for a block.
 class Sampler {
  public:

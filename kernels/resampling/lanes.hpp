@@ -80,6 +80,13 @@ inline V broadcast(A value) {
   return value - V{};
 }
 
+// The first `count` lanes, or all if there are that many. The others are zero.
+inline Vec<float> load_some(const float* from, i64 count) {
+  if (count >= kLanes<float>) [[likely]]
+    return load<Vec<float>>(from);
+  return with_indices<kLanes<float>>([=](auto... i) { return Vec<float>{(i < count ? from[i] : 0)...}; });
+}
+
 // Stores the first `count` lanes, which are fewer than all.
 template <class A, class V>
 inline void store_some(A* to, V v, i64 count) {

@@ -47,6 +47,18 @@ typedef struct {
 DNNL_OPS_EXPORT int dnnl_ops_grid_sample(const DnnlOpsGridSample* problem, const void* source, void* target,
                                          const void* grid, int threads);
 
+/* DnnlOpsEntries for the linear mode in float32. The output's gradient and the target are contiguous, and
+   `operands` are the input and the grid. The input's gradient reads no input, and its problem has the
+   target's strides. They give 1 if out of memory, or this where only PyTorch's order of operations has its
+   answer. */
+enum { DNNL_OPS_GRID_NOT_FINITE = 2 };
+DNNL_OPS_EXPORT int dnnl_ops_grid_sample_input_gradient(const DnnlOpsGridSample* problem, const void* grad,
+                                                        void* target, const float* const* operands,
+                                                        int threads);
+DNNL_OPS_EXPORT int dnnl_ops_grid_sample_grid_gradient(const DnnlOpsGridSample* problem, const void* grad,
+                                                       void* target, const float* const* operands,
+                                                       int threads);
+
 typedef struct {
   int64_t dtype, fused, rank, batch;
   int64_t outputs[3]; /* depth, height, width */
@@ -56,6 +68,10 @@ typedef struct {
    of each slice, then of each row, then of each column `rank` times, and then 64 bytes that are ignored. */
 DNNL_OPS_EXPORT int dnnl_ops_affine_grid(const DnnlOpsAffineGrid* problem, const void* theta, void* target,
                                          const void* places, int threads);
+
+/* The same backward, in float32: from the grid's gradient to theta's. Nonzero: out of memory. */
+DNNL_OPS_EXPORT int dnnl_ops_affine_grid_backward(const DnnlOpsAffineGrid* problem, const void* grad,
+                                                  void* theta, const void* places, int threads);
 
 #ifdef __cplusplus
 }

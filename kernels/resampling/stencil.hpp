@@ -33,6 +33,17 @@ inline i64 places_of(const DnnlOpsGridSample& problem) {
   return problem.outputs[0] * problem.outputs[1] * problem.outputs[2];
 }
 
+// Makes the grid's rows as long as its strides allow.
+inline DnnlOpsGridSample with_joined_rows(DnnlOpsGridSample problem) {
+  i64 &width = problem.outputs[2], &step = problem.grid_strides[4];
+  for (int d = 1; d >= 0; --d) {
+    if (width == 1) step = problem.grid_strides[2 + d];
+    if (problem.outputs[d] > 1 && problem.grid_strides[2 + d] != width * step) break;
+    width *= std::exchange(problem.outputs[d], 1);
+  }
+  return problem;
+}
+
 // A dense run for each axis, in the type of the sums, and padded to whole vectors.
 struct Coordinates {
   void* data;

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
-from support.oracle import assert_same, assert_sum, channels_last, engines
+from support.oracle import assert_same, assert_sum, channels_last, engines, layout
 from support.resampling import (
     FLOATS,
     SIDES,
@@ -154,3 +154,95 @@ def test_places_halfway_between_elements_pick_what_stock_picks(factor):
 
     with dnnl_ops.options(engine="simd"):
         assert_same(warp(functional), warp(F))
+
+
+def sampling_gradients(ops, input, grid, grad, kwargs):
+    leaves = [x.detach().requires_grad_() for x in (input, grid)]
+    return torch.autograd.grad(ops.grid_sample(*leaves, **kwargs), leaves, grad)
+
+
+def check_sampling_gradients(input, grid, kwargs, grad):
+    with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
+        ours = sampling_gradients(functional, input, grid, grad, kwargs)
+    theirs = sampling_gradients(F, input, grid, grad, kwargs)
+    assert [layout(x) for x in ours] == [layout(x) for x in theirs]
+    tensors = [x.nan_to_num(0, 0, 0).abs() for x in (input, grad)]
+    magnitude = sampling_gradients(F, tensors[0], grid, tensors[1], kwargs)[0]
+    # Stock's own sums are in float32, and in a volume its weights round in another way.
+    assert_sum(ours[0], theirs[0], magnitude + tensors[1].max(), grad[0, 0].numel())
+    terms = 2 ** grid.shape[-1] * input.shape[1]
+    largest = (tensors[1].sum(1) * tensors[0].max())[..., None] * torch.tensor(input.shape[:1:-1])
+    assert_sum(ours[1], theirs[1], largest, terms)
+    return ours, engines(report)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@settings(max_examples=80)
+@given(rng=SEEDS)
+def test_the_gradients_of_grid_sample(rank, rng):
+    input, grid, kwargs = draw_sampling(rng, rank, "bilinear", 4000, [torch.float32])
+    note(f"{kwargs} on {input.shape} {input.stride()}, grid {grid.shape} {grid.stride()}")
+    grad = noise(rng, (*input.shape[:2], *grid.shape[1:-1]), torch.float32)
+    if kwargs["padding_mode"] != "zeros" and not grid.abs().max() < 100:  # Stock's backward would crash.
+        grid = grid.nan_to_num().clamp(-99, 99)
+    _, ran = check_sampling_gradients(input, grid, kwargs, grad)
+    is_tame = all(x.abs().max() < 100 for x in (input, grid, grad))
+    assert ran == {"simd"} or not is_tame
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 90, 101), (2, 1, 20, 30, 31)], ids=str)
+def test_a_warps_gradients_have_the_same_bits_on_any_number_of_threads(shape):
+    rank, input, grad = len(shape) - 2, torch.randn(shape), torch.randn(shape)
+    theta = (torch.eye(rank, rank + 1) + 0.2 * torch.randn(shape[0], rank, rank + 1)).requires_grad_()
+    results = []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        with dnnl_ops.options(engine="simd"):
+            grid = functional.affine_grid(theta, shape, False)
+        gradients, ran = check_sampling_gradients(input, grid, {"align_corners": False}, grad)
+        with dnnl_ops.options(engine="simd"):
+            results.append((*gradients, *torch.autograd.grad(grid, theta, gradients[1])))
+    assert all(map(torch.equal, *results)) and ran == {"simd"}
+
+
+@pytest.mark.parametrize("padding", ["border", "reflection"])
+def test_a_coordinate_that_is_not_finite_sends_its_gradient_where_it_read(padding):
+    input, grid, grad = torch.randn(2, 1, 15, 50), torch.randn(2, 9, 16, 2), torch.randn(2, 1, 9, 16)
+    grid[:, :3, 5, 0] = grid[:, 4, :3, 1] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    kwargs = {"padding_mode": padding, "align_corners": False}
+    with dnnl_ops.options(engine="simd"):
+        gradient, slopes = sampling_gradients(functional, input, grid, grad, kwargs)
+        expected = functional.grid_sample(input, grid, **kwargs).mul(grad).sum()
+    torch.testing.assert_close(gradient.mul(input).sum(), expected, rtol=0, atol=1e-4)
+    assert not slopes[~grid.isfinite()].any()
+
+
+def test_an_element_that_every_place_reads_gets_an_accurate_sum():
+    input, grid, grad = (
+        torch.ones(1, 2, 3, 3),
+        torch.full((1, 100, 100, 2), 5.0),
+        torch.full((1, 2, 100, 100), 0.1),
+    )
+    with dnnl_ops.options(engine="simd"):
+        kwargs = {"padding_mode": "border", "align_corners": True}
+        assert sampling_gradients(functional, input, grid, grad, kwargs)[0][0, :, 2, 2].tolist() == [
+            1000,
+            1000,
+        ]
+
+
+@settings(max_examples=40)
+@given(rng=SEEDS)
+def test_the_gradient_of_affine_grid(rng):
+    torch.manual_seed(rng.getrandbits(32))
+    rank, batch = rng.choice((2, 3)), rng.choice((1, 2, 9))
+    size = batch, 3, *shrunk(rng, (rng.choice(SIDES) for _ in range(rank)), 20_000 // batch)
+    theta, grad = torch.randn(batch, rank, rank + 1), noise(rng, (batch, *size[2:], rank), torch.float32)
+    with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
+        (gradient,) = torch.autograd.grad(
+            functional.affine_grid(theta.requires_grad_(), size, False), theta, grad
+        )
+    assert engines(report, "backward") == {"simd"}
+    places = F.affine_grid(torch.eye(rank, rank + 1)[None], (1, *size[1:]), False)
+    terms = (F.pad(places.double(), (0, 1), value=1).unsqueeze(-2) * grad.unsqueeze(-1)).flatten(1, -3)
+    assert_sum(gradient, terms.sum(1), terms.abs().sum(1), terms.shape[1])

@@ -124,10 +124,10 @@ def check_interpolation(rng, input, kwargs):
     assert layout(gradient) == layout(expected_gradient)
 
 
-def draw_sampling(rng, rank, mode, most=10_000):
+def draw_sampling(rng, rank, mode, most=10_000, dtypes=FLOATS):
     """An input, a grid and the keywords of a call of grid_sample."""
     torch.manual_seed(rng.getrandbits(32))
-    dtype, batch, channels = rng.choice(FLOATS), rng.choice((1, 1, 2, 3)), rng.choice(CHANNELS)
+    dtype, batch, channels = rng.choice(dtypes), rng.choice((1, 1, 2, 3)), rng.choice(CHANNELS)
     sizes, outputs = (
         shrunk(rng, (rng.choice(SIDES) for _ in range(rank)), most // batch // channels) for _ in range(2)
     )

@@ -22,8 +22,8 @@ def _is_tiny(task: Task[Any], training: bool) -> bool:
             return False
         return max(outputs, prod(geometry.shape)) < (2 * _K if _has_many_taps(geometry) else 16 * _K)
     if not isinstance(geometry, GridSampleGeometry):
-        return training and outputs < 32 * _K
-    # Stock computes the gradients, so the forward pass alone must repay a Function written in Python.
+        return training and outputs < (2 * _K if task.dtype.itemsize == 4 else 32 * _K)
+    # Stock may compute the gradients, so the forward pass alone must repay a Function written in Python.
     if not training or _stock_overflows(task):
         return False
     if geometry.op.rank == 3:
@@ -83,6 +83,11 @@ def _require_gain_in_sampling(task: Task[GridSampleGeometry]) -> None:
     geometry = task.geometry
     if prod(geometry.output_shape[2:]) < (64 if geometry.op.rank == 2 else 32):
         raise Declined("each sample has too few places to fill a vector: put more places in one grid")
+    if task.backward:
+        if prod(geometry.shape[2:]) > 4 * prod(geometry.output_shape[2:]):
+            raise Declined("so few elements are read that PyTorch is as fast")
+        if task.operand and geometry.op.rank == 2 and geometry.channels == 1 < geometry.batch:
+            raise Declined("PyTorch is as fast at the grid's gradient for a batch of one channel")
     is_mask = geometry.args[0] == MODES["nearest"] and geometry.channels == 1
     if is_mask and geometry.op.rank == 2 and geometry.batch > 1 and task.dtype.itemsize > 2:
         raise Declined("PyTorch is as fast at picking from a batch of one channel")

@@ -4,6 +4,7 @@ import ctypes
 import platform
 import struct
 from functools import cache
+from math import prod
 from typing import Any
 
 import torch
@@ -13,10 +14,11 @@ from dnnl_ops.engines import Kernel, Task
 from dnnl_ops.native import Declined, threads
 from dnnl_ops.native.library import DTYPES, entry, library, no_kernel_for, out_of_memory
 from dnnl_ops.problem.geometry import Geometry, Sizes
-from dnnl_ops.problem.grids import GridSampleGeometry
+from dnnl_ops.problem.grids import MODES, GridSampleGeometry
 from dnnl_ops.problem.interpolation import InterpolationGeometry, Mode
 
 _FLOATS = DTYPES[:4]
+_NOT_FINITE = 2  # DNNL_OPS_GRID_NOT_FINITE
 _LONGEST_SIDE = 2**24  # Beyond it, float32 cannot name every element.
 
 # Whether a coordinate is rounded once or twice depends on how PyTorch's kernel was compiled. On x86, only
@@ -32,8 +34,8 @@ def prepare(task: Task[Any]) -> Kernel:
         return _interpolate(task)
     if task.dtype not in _FLOATS:
         raise no_kernel_for(task.dtype)
-    if task.backward:
-        raise Declined("PyTorch computes the gradients of grid_sample and affine_grid")
+    if task.backward and task.dtype is not torch.float32:
+        raise Declined("PyTorch computes the gradients of grid_sample and affine_grid, except in float32")
     return _grid_sample(task) if isinstance(task.geometry, GridSampleGeometry) else _affine_grid(task)
 
 
@@ -95,7 +97,8 @@ def _stock_goes_by_pixel(geometry: InterpolationGeometry) -> bool:
 
 def _grid_sample(task: Task[GridSampleGeometry]) -> Kernel:
     geometry, rank = task.geometry, task.geometry.op.rank
-    if geometry.span >= 2**29:
+    to_input = task.backward and not task.operand
+    if (prod(geometry.shape[2:]) if to_input else geometry.span) >= 2**29:
         raise Declined("one channel spans 2^29 elements or more")
     batch_step, *place_steps, coordinate_step = geometry.grid_strides
     fields = [
@@ -104,13 +107,43 @@ def _grid_sample(task: Task[GridSampleGeometry]) -> Kernel:
         _VECTOR_CODE_FUSES if rank == 2 else _PLAIN_CODE_FUSES,
         rank,
     ]
-    fields += [*_as_volume(geometry.shape, 1), *_as_volume(geometry.strides, 0)]
+    fields += [
+        *_as_volume(geometry.shape, 1),
+        *_as_volume(geometry.gradient_strides if to_input else geometry.strides, 0),
+    ]
     fields += _as_volume(geometry.output_shape, 1)[2:]
     fields += _as_volume((batch_step, coordinate_step, *place_steps), 0)
     described, sample = struct.pack("24q", *fields), entry("dnnl_ops_grid_sample")
+    if task.backward:
+        return _grid_sample_backward(task, described)
 
     def run(source: Tensor, target: Tensor, indices: object, input: object, operands: Any) -> None:
         if sample(described, source.data_ptr(), target.data_ptr(), operands[0].data_ptr(), threads()):
+            raise out_of_memory()
+
+    return Kernel(run, strided=True)
+
+
+def _grid_sample_backward(task: Task[GridSampleGeometry], described: bytes) -> Kernel:
+    geometry = task.geometry
+    if geometry.args[0] != MODES["bilinear"]:
+        raise Declined("PyTorch computes the gradients of the nearest and bicubic modes")
+    find = entry(f"dnnl_ops_grid_sample_{task.operand or 'input'}_gradient")
+    expected = (
+        geometry.op.operand_gradient(geometry, "grid")[0],
+        geometry.grid_strides,
+        task.dtype,
+        geometry.strides,
+    )
+
+    def run(grad: Tensor, target: Tensor, indices: object, input: Any, operands: Any) -> None:
+        (grid,) = operands
+        if (grid.shape, grid.stride(), grid.dtype, input.stride()) != expected:
+            raise Declined("a layout changed since the forward pass: keep the strides")
+        tensors = (ctypes.c_void_p * 2)(input.data_ptr(), grid.data_ptr())
+        if error := find(described, grad.data_ptr(), target.data_ptr(), tensors, threads()):
+            if error == _NOT_FINITE:
+                raise Declined("a gradient or a coordinate is huge or not finite: check how it was made")
             raise out_of_memory()
 
     return Kernel(run, strided=True)
@@ -121,7 +154,7 @@ def _affine_grid(task: Task[Geometry]) -> Kernel:
     batch, _, *sides = _as_volume(size, 1)
     rank = len(size) - 2
     described = struct.pack("7q", DTYPES.index(task.dtype), _VECTOR_CODE_FUSES, rank, batch, *sides)
-    fill = entry("dnnl_ops_affine_grid")
+    fill = entry("dnnl_ops_affine_grid" + "_backward" * task.backward)
 
     @cache  # Made when the kernel runs, as no mode or transform is watching then.
     def places() -> Tensor:
@@ -130,10 +163,11 @@ def _affine_grid(task: Task[Geometry]) -> Kernel:
         return table.to(torch.promote_types(task.dtype, torch.float32))
 
     def run(source: Tensor, target: Tensor, indices: object, input: object, operands: object) -> None:
-        if torch.is_autocast_enabled("cpu" if source.is_cpu else "dpcpp"):
+        if torch.is_autocast_enabled("cpu" if source.is_cpu else "dpcpp") or source.dtype is not task.dtype:
             raise Declined("autocast lowers this grid's precision: call affine_grid outside it")
         table = places()
-        fill(described, source.data_ptr(), target.data_ptr(), table.data_ptr(), threads())
+        if fill(described, source.data_ptr(), target.data_ptr(), table.data_ptr(), threads()):
+            raise out_of_memory()
 
     return Kernel(run)
 
