@@ -3,6 +3,7 @@
 import math
 import statistics
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Annotated, NamedTuple
@@ -19,7 +20,8 @@ from dnnl_ops.bench.worker import Worker
 from dnnl_ops.measure.answers import MODEL_TOLERANCE, Mismatch, check
 from dnnl_ops.measure.timing import Effort, race
 
-STOCK, OURS, KEEPING, INDUCTOR = "`python`", "`dnnl-ops run`", "With `--keep-memory`", "`torch.compile`"
+STOCK, OURS, KEEPING = "`python`", "`dnnl-ops run`", "With `--keep-memory`"
+PEERS = CHANNELS_LAST, INDUCTOR = "channels_last", "`torch.compile`"
 LAUNCHER = ("-m", "dnnl_ops", "run")
 
 
@@ -34,17 +36,19 @@ class Run(NamedTuple):
 def measure(name: str, workers: dict[str, Worker], rounds: int) -> Run:
     make_step, _ = JOBS[name]
     seeded = partial(job_programs.seeded, make_step)
-    contestants = {way: worker.host("job", seeded) for way, worker in workers.items() if way != INDUCTOR}
+    contestants = {way: worker.host("job", seeded) for way, worker in workers.items() if way not in PEERS}
     expected, *others = (contestant.result() for contestant in contestants.values())
     difference = max(check(actual, expected, MODEL_TOLERANCE) for actual in others)
-    if INDUCTOR in workers:
+    peers: dict[str, Callable[[], job_programs.Step]] = {INDUCTOR: partial(job_programs.compiled, make_step)}
+    if name.rpartition("-")[0] in job_programs.NETWORKS:
+        peers[CHANNELS_LAST] = partial(make_step, torch.channels_last)
+    for way in peers.keys() & workers.keys():
         try:
-            compiled = partial(job_programs.compiled, make_step)
-            peer = workers[INDUCTOR].host("job", partial(job_programs.seeded, compiled))
+            peer = workers[way].host("job", partial(job_programs.seeded, peers[way]))
             check(peer.result(), expected, MODEL_TOLERANCE)
-            contestants[INDUCTOR] = peer
+            contestants[way] = peer
         except (CannotRun, Mismatch) as error:
-            print(f"{name}: {INDUCTOR} is left out: {error}", file=sys.stderr)
+            print(f"{name}: {way} is left out: {error}", file=sys.stderr)
     timings = race(contestants, Effort(rounds, math.inf))
     return Run({way: timing.seconds for way, timing in timings.items()}, difference)
 
@@ -86,6 +90,7 @@ def main(
     keep_memory: Annotated[
         bool, typer.Option("--keep-memory", help="Add a process with this option.")
     ] = False,
+    channels_last: Annotated[bool, typer.Option("--channels-last", help="Add stock's networks in that layout.")] = False,
     peers: Annotated[bool, typer.Option("--peers", help="Add torch.compile, which takes minutes.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Show where our time goes.")] = False,
 ) -> None:
@@ -96,6 +101,7 @@ def main(
     torch.set_num_threads(threads)
     commands: dict[str, tuple[str, ...]] = {STOCK: (), OURS: LAUNCHER}
     commands |= {KEEPING: (*LAUNCHER, "--keep-memory")} if keep_memory else {}
+    commands |= {CHANNELS_LAST: ()} if channels_last else {}
     commands |= {INDUCTOR: ()} if peers else {}
     found: dict[str, list[Run]] = {name: [] for name in names}
     failures = []

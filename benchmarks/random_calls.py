@@ -157,6 +157,31 @@ def _filters(random: Random) -> Call:
     return _call(f"conv{rank}d", x, kwargs, work, **tensors)
 
 
+def _convolution(random: Random) -> Call:
+    rank = pick(random, RANKS)
+    x = random_inputs.draw(random, rank, {"float32": 1}, batched=True)
+    channels, elements = x.shape[1], x.planes * math.prod(x.sizes)
+    if random.random() < 0.25:
+        function = pick(random, {"batch_norm": 3, "instance_norm": 1, "prelu": 1})
+        if function == "prelu":
+            return _call(function, x, {}, elements, w=f"torch.rand({random.choice((1, channels))})")
+        kwargs = {"running_mean": None, "running_var": None}
+        return _call(function, x, kwargs | ({"training": True} if function == "batch_norm" else {}), elements)
+    outputs = random.choice((channels, channels, 2 * channels, 3, 16, 24, 64, 256))
+    groups = pick(random, {1: 6, math.gcd(channels, outputs, 4): 1, math.gcd(channels, outputs): 1})
+    kernel, stride = pick(random, {1: 3, 2: 1, 3: 6, 4: 1, 5: 1, 7: 1}), pick(random, {1: 6, 2: 3, 4: 1})
+    dilation, transposed = pick(random, {1: 9, 2: 1}), random.random() < 0.15
+    sizes = (channels, outputs // groups) if transposed else (outputs, channels // groups)
+    tensors = {"w": f"torch.randn{(*sizes, *[kernel] * rank)}"}
+    tensors |= {"b": f"torch.randn({outputs})"} if random.random() < 0.5 else {}
+    options = {"stride": stride, "padding": (kernel - 1) // 2 * dilation, "dilation": dilation, "groups": groups}
+    places = elements // channels * (stride**rank if transposed else 1)
+    work = places * (2 * outputs + math.prod(sizes) * kernel**rank // stride**rank // 16)
+    if kernel == 1 < stride and min(channels, outputs) < 8 * groups:
+        work = MOST_WORK + 1  # In channels_last, stock's weight gradient corrupts the heap.
+    return _call(f"conv{'_transpose' * transposed}{rank}d", x, options, work, **tensors)
+
+
 def _resampling(random: Random) -> Call:
     return pick(random, {_interpolate: 7, _grid_sample: 2, _affine_grid: 1})(random)
 
@@ -217,5 +242,6 @@ FAMILIES: dict[str, Callable[[Random], Call]] = {
     "pooling": _pooling,
     "padding": _padding,
     "filters": _filters,
+    "convolution": _convolution,
     "resampling": _resampling,
 }

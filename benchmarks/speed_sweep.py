@@ -126,7 +126,7 @@ def show(findings: list[Finding], worst: int) -> None:
 
 
 def main(
-    family: Annotated[list[Family] | None, typer.Option(help="Repeatable. Default: all four.")] = None,
+    family: Annotated[list[Family] | None, typer.Option(help="Repeatable. Default: all.")] = None,
     seed: int = 0,
     count: Annotated[int, typer.Option(min=1, help="Calls, of all families together.")] = 2000,
     start: Annotated[int, typer.Option(min=0, help="The number of each family's first call.")] = 0,
