@@ -127,7 +127,9 @@ def _unet() -> Network:
 def _transformer() -> Network:
     from torchvision.models import VisionTransformer
 
-    model = VisionTransformer(224, 16, num_layers=4, num_heads=6, hidden_dim=384, mlp_dim=1536, num_classes=10)
+    model = VisionTransformer(
+        224, 16, num_layers=4, num_heads=6, hidden_dim=384, mlp_dim=1536, num_classes=10
+    )
     nn.init.normal_(model.heads.head.weight, std=0.02)  # It starts as zeros, which would check nothing.
     return model, torch.randn(4, 3, 224, 224), torch.randint(10, (4,))
 
@@ -174,7 +176,10 @@ JOBS: dict[str, tuple[Callable[..., Step], float]] = {
     "monai": (monai_transforms, 2.5),
     "torchvision-transforms": (torchvision_transforms, 2),
     "spatial-transformer": (spatial_transformer, 3),
-    **{f"{name}-training": (partial(network, name, True), 0.98 if name == "vit" else 1.1) for name in NETWORKS},
+    **{
+        f"{name}-training": (partial(network, name, True), 0.98 if name == "vit" else 1.1)
+        for name in NETWORKS
+    },
     **{f"{name}-inference": (partial(network, name, False), 0.98) for name in NETWORKS if name != "vit"},
 }
 

@@ -90,7 +90,9 @@ def main(
     keep_memory: Annotated[
         bool, typer.Option("--keep-memory", help="Add a process with this option.")
     ] = False,
-    channels_last: Annotated[bool, typer.Option("--channels-last", help="Add stock's networks in that layout.")] = False,
+    channels_last: Annotated[
+        bool, typer.Option("--channels-last", help="Add stock's networks in that layout.")
+    ] = False,
     peers: Annotated[bool, typer.Option("--peers", help="Add torch.compile, which takes minutes.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Show where our time goes.")] = False,
 ) -> None:

@@ -43,7 +43,11 @@ def main(
     """Compare the patch, and stock on one thread, with stock. Needs the `examples` extra."""
     digits = load_digits()
     images = F.interpolate(torch.tensor(digits.images).float()[:, None] / 16, size=16, mode="bilinear")
-    ways = {"Stock": (threads, nullcontext), "Stock on 1 thread": (1, nullcontext), "Patched": (threads, dnnl_ops.patch)}
+    ways = {
+        "Stock": (threads, nullcontext),
+        "Stock on 1 thread": (1, nullcontext),
+        "Patched": (threads, dnnl_ops.patch),
+    }
     lines = []
     for seed in range(seeds):
         runs = {}

@@ -174,7 +174,12 @@ def _convolution(random: Random) -> Call:
     sizes = (channels, outputs // groups) if transposed else (outputs, channels // groups)
     tensors = {"w": f"torch.randn{(*sizes, *[kernel] * rank)}"}
     tensors |= {"b": f"torch.randn({outputs})"} if random.random() < 0.5 else {}
-    options = {"stride": stride, "padding": (kernel - 1) // 2 * dilation, "dilation": dilation, "groups": groups}
+    options = {
+        "stride": stride,
+        "padding": (kernel - 1) // 2 * dilation,
+        "dilation": dilation,
+        "groups": groups,
+    }
     places = elements // channels * (stride**rank if transposed else 1)
     work = places * (2 * outputs + math.prod(sizes) * kernel**rank // stride**rank // 16)
     if kernel == 1 < stride and min(channels, outputs) < 8 * groups:

@@ -15,6 +15,7 @@ struct Sheet {
 // Calls work(sheet) for rectangles that cover the problem, each of about `elements`.
 void each_sheet(const PlanElementwise& p, const void* source, void* target, const void* extra, int threads,
                 i64 elements, i64 most_columns, void (*work)(const PlanElementwise&, Sheet)) {
+  if (std::count(p.sizes, p.sizes + PLAN_RANK, 0)) return;
   const Pieces columns(p.sizes[kColumns], most_columns, 16);
   const i64 most_rows = elements / columns.size;
   const Pieces rows(p.sizes[kRows], most_rows, most_rows >= 16 ? 16 : 1);

@@ -134,6 +134,7 @@ bool map(const PlanMap& p, void* const* operands, Pieces runs, Span tasks) {
 
 int dnnl_ops_plan_map(const void* problem, void* const* operands, int threads) {
   const auto& p = *static_cast<const PlanMap*>(problem);
+  if (std::count(p.sizes, p.sizes + PLAN_RANK, 0)) return PLAN_DONE;
   const Pieces runs(p.sizes[kLast], kRun, 16);
   const i64 rows = Rows::rows(p.sizes);
   std::atomic<bool> is_valid = true;

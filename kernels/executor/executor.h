@@ -2,8 +2,8 @@
 
    A step's `problem` is a struct of 8-byte fields: sizes, options and the addresses of constants. Its
    operands are the tensors that change from run to run, in the order that its header gives, with null for an
-   absent one. Sizes, strides and pitches count elements. No size is zero, and no step writes where it reads
-   unless it says so. */
+   absent one. Sizes, strides and pitches count elements. No size is zero, except in the steps that copy, as
+   padding may be. No step writes where it reads unless it says so. */
 #pragma once
 
 #include "interface.h"

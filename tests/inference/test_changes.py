@@ -195,3 +195,22 @@ def test_captures_are_earned_back(x, monkeypatch):
     fast.gain = model.gain = 2.0
     assert left_out(fast, x)["Wired"].startswith("it was captured 1 times")
     assert planned(check(model, x, fast=fast, calls=600), x)
+
+
+def test_a_parameter_that_wants_a_gradient_is_planned_where_none_is_recorded(model, x):
+    fast = dnnl_ops.optimize(model).requires_grad_()
+    assert len(planned(check(model, x, fast=fast), x)) == 2
+    fast(x).sum().backward(), model(x).sum().backward()
+    torch.testing.assert_close(fast[3].weight.grad, model[3].weight.grad)
+
+
+def test_a_refusal_ends_when_the_part_that_caused_it_is_replaced(x):
+    class Untraceable(nn.Module):
+        def forward(self, x):
+            return x if x.sum().item() < 1e9 else -x
+
+    model = ready(nn.Sequential(nn.Conv2d(3, 8, 3), Untraceable(), nn.Conv2d(8, 8, 3)))
+    fast = check(model, x)
+    assert not planned(fast, x)
+    model[1], fast[1] = nn.ReLU(), nn.ReLU()
+    assert len(planned(check(model, x, fast=fast), x)) == 2

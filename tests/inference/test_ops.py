@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.networks import Wired, assert_same, left_out
+from support.networks import Wired, assert_same, check, left_out, planned
 from torch import nn
 
 import dnnl_ops
@@ -106,3 +106,37 @@ def test_an_index_out_of_range_raises_as_in_pytorch(bad):
         fast(torch.tensor([[1, bad]]))
     assert not left_out(fast, ids)
     assert not fast[1].forward._captures._captures, "the error cost a capture"
+
+
+@pytest.mark.parametrize("mode", ["constant", "replicate"])
+def test_padding_to_a_multiple_may_be_none(mode):
+    def forward(self, x):
+        amounts = 0, 0, 0, -x.shape[1] % 4
+        return self.a(F.pad(self.a(x), amounts, mode)), F.pad(self.a(x) > 9, amounts)
+
+    model = Wired(forward, a=nn.Linear(8, 8))
+    fast = dnnl_ops.optimize(model)
+    for length in 5, 8, 7, 12:
+        x = torch.randn(2, length, 8)
+        assert planned(check(model, x, fast=fast), x)
+
+
+def test_a_range_may_start_at_a_negative_argument():
+    def forward(self, x, start):
+        return self.a(x) * (torch.arange(start, start + x.shape[1]) >= 0)[:, None]
+
+    model, x = Wired(forward, a=nn.Linear(8, 8)), torch.randn(2, 6, 8)
+    fast = dnnl_ops.optimize(model)
+    for start in 2, 3, -2:
+        with torch.no_grad():
+            assert_same(fast(x, start), model(x, start))
+        assert planned(fast, x, start)
+
+
+def test_scores_that_a_mask_broadcasts_are_no_attention():
+    def forward(self, x, mask):
+        x = self.a(x)
+        return (x[:, :1] @ x.mT + mask).softmax(-1) @ x
+
+    inputs = torch.randn(2, 6, 8), torch.randn(2, 6, 6)
+    assert not left_out(check(Wired(forward, a=nn.Linear(8, 8)), *inputs), *inputs)

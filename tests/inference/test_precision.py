@@ -190,7 +190,10 @@ def test_a_narrow_network_is_closer_to_float32_than_stock(dtype, way):
 
 
 def test_norms_with_float32_weights_are_planned_under_autocast():
-    model, x = ready(nn.Sequential(nn.Conv1d(8, 16, 3), nn.GroupNorm(4, 16), nn.LayerNorm(20))), torch.randn(2, 8, 22)
+    model, x = (
+        ready(nn.Sequential(nn.Conv1d(8, 16, 3), nn.GroupNorm(4, 16), nn.LayerNorm(20))),
+        torch.randn(2, 8, 22),
+    )
     fast, exact = dnnl_ops.optimize(model), model(x)
     with torch.autocast("cpu"):
         assert error(fast(x), exact) <= error(model(x), exact)

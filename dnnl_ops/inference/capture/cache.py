@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
+from itertools import chain
 from typing import Any
 
 import torch
@@ -49,12 +50,27 @@ class _Budget:
         self._left += 1
 
 
+class _Refusal:
+    """It stands until a submodule is replaced, as when an adapter is merged."""
+
+    def __init__(self, module: nn.Module, reason: str) -> None:
+        self.reason = reason
+        self._registries = [parts for part in module.modules() if (parts := vars(part)["_modules"])]
+        self._kinds = self._look()
+
+    def _look(self) -> list[type]:
+        return list(map(type, chain.from_iterable(map(dict.values, self._registries))))
+
+    def holds(self) -> bool:
+        return self._look() == self._kinds
+
+
 class Captures:
     def __init__(self, module: nn.Module, precision: str) -> None:
         self._precision = precision
         self._module, self._budget, self._shapes, self._code = module, _Budget(), Shapes(), dynamo.new_code()
         self._captures: dict[Hashable, tuple[Capture, ...]] = {}  # by the kind of call, the newest first
-        self._refusals: dict[Hashable, str] = {}
+        self._refusals: dict[Hashable, _Refusal] = {}
         self._obstacle: Obstacle | None = None
         self._hook: Callable[[], str] | None = None
         self._tries_with_hooks: Counter[Hashable] = Counter()
@@ -75,8 +91,10 @@ class Captures:
             if each.fits(args, kwargs):
                 self._budget.earn()
                 return each.run(args, kwargs)
-        if self._refusals and kind in self._refusals:
-            raise Declined(self._refusals[kind])
+        if self._refusals and (refusal := self._refusals.get(kind)):
+            if refusal.holds():
+                raise Declined(refusal.reason)
+            self._refusals.pop(kind, None)
         if isinstance(this_thread.outer, WhollyDeclined):
             raise WhollyDeclined("it runs as written, like the module around it")
         if self._obstacle is None or not self._obstacle.reason():
@@ -130,7 +148,7 @@ class Captures:
             if self._hook is not None:
                 self._tries_with_hooks[kind] = 2
                 raise Declined(self._hook()) from None
-            self._refusals[kind] = str(why)
+            self._refusals[kind] = _Refusal(self._module, str(why))
             _log.info("%s runs as written: %s", type(self._module).__name__, why)
             raise
 

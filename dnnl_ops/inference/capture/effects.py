@@ -43,6 +43,12 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def may_record_gradients(graph: Graph) -> bool:
+    switches = (node.args[0] for node in graph.nodes if name_of(node) == "_set_grad_enabled")
+    tensors = (tensor for node in graph.nodes for tensor in tensors_in(example(node)))
+    return (torch.is_grad_enabled() or any(switches)) and any(tensor.requires_grad for tensor in tensors)
+
+
 def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
     """`given` has the nodes that only fetch a weight or compute a size."""
     effects: dict[Node, Effects] = {}
@@ -50,6 +56,7 @@ def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
     autocasts: list[Node] = []  # the forward's own, which are open
     fixed = set(given)  # These need only weights, and run when first needed, under whatever autocast.
     switches_autocast = any(name_of(node) == "_enter_autocast" for node in graph.nodes)
+    is_recorded = may_record_gradients(graph)
 
     def memory(value: Any) -> set[int]:
         storages = (aten.storage_of(tensor) for tensor in tensors_in(value) if aten.is_plain(tensor))
@@ -64,7 +71,7 @@ def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
         reads = memory(values)
         if name_of(node) in ("_enter_autocast", "_exit_autocast"):
             autocasts = [*autocasts, node] if name_of(node) == "_enter_autocast" else autocasts[:-1]
-        own.obstacle = _obstacle(node, [own.value, *values])
+        own.obstacle = _obstacle(node, [own.value, *values], is_recorded)
         if not own.obstacle:
             with ExitStack() as modes:
                 for entry in autocasts:
@@ -101,7 +108,7 @@ def _guard_rank(call: aten.AtenCall) -> None:
         raise NeedsFixedSizes
 
 
-def _obstacle(node: Node, values: list[Any]) -> str:
+def _obstacle(node: Node, values: list[Any], is_recorded: bool) -> str:
     tensors = list(tensors_in(values))
     home = (getattr(node.target, "__module__", None) or "torch").split(".")
     if (
@@ -112,7 +119,7 @@ def _obstacle(node: Node, values: list[Any]) -> str:
         return "plans have no such step"
     if not all(map(aten.is_plain, tensors)):
         return "plans hold only dense tensors on the CPU"
-    if any(tensor.requires_grad for tensor in tensors):
+    if is_recorded and any(tensor.requires_grad for tensor in tensors):
         return "it needs a gradient"
     if aten.depends_on_data(values):
         return _DATA_DEPENDENT

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from dnnl_ops.inference.capture.effects import tensors_in
+from dnnl_ops.inference.capture.effects import may_record_gradients
 from dnnl_ops.inference.runtime.interpreter import name_of
 from dnnl_ops.torch_private import aten
 from dnnl_ops.torch_private.dynamo import example, replace, set_example
@@ -17,8 +17,8 @@ def drop_idle_modes(graph: Graph) -> None:
     """`no_grad` where nothing needs a gradient, and `autocast(enabled=False)` where none is on."""
     calls = [node for node in graph.nodes if node.op == "call_function"]
     modes = [node for node in calls if name_of(node) == "_set_grad_enabled"]
-    needs_gradient = any(tensor.requires_grad for node in graph.nodes for tensor in tensors_in(example(node)))
-    idle = modes if modes and not needs_gradient and modes[-1].args == (torch.is_grad_enabled(),) else []
+    is_restored = modes and modes[-1].args == (torch.is_grad_enabled(),)
+    idle = modes if is_restored and not may_record_gradients(graph) else []
     entries = [node for node in calls if name_of(node) == "_enter_autocast"]
     if not torch.is_autocast_enabled("cpu") and all(node.args[2:3] == (False,) for node in entries):
         idle += [*(user for node in entries for user in node.users), *entries]

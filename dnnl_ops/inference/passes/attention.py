@@ -55,7 +55,9 @@ def _written_out(node: Node, uses: Counter[Node]) -> Node | None:
             continue
         return None
     query, keys = scores.inputs
-    if uses[scores] > 1 or not query.shape[:-2] == keys.shape[:-2] == node.shape[:-2] == shares.shape[:-2]:
+    if uses[scores] > 1 or scores.shape != shares.shape:
+        return None
+    if not query.shape[:-2] == keys.shape[:-2] == node.shape[:-2] == shares.shape[:-2]:
         return None
     fused = attention(query, transpose(None, keys, -2), value, scale, **mask)
     if fused is not None:

@@ -44,7 +44,8 @@ def skip_dead_rows(graph: Graph) -> None:
                 [(x, 1 if x is source else None) for x in node.operands],
             )
         for operand, own in found:
-            is_batched = own and operand.shape[0] == node.shape[0]
+            is_aligned = operand.rank == node.rank or node.op == "reshape"  # Broadcasting adds dimensions.
+            is_batched = own and is_aligned and operand.shape[0] == node.shape[0]
             sparse[operand] = own if is_batched and sparse.get(operand, own) == own else None
     lives = {rows: ir.expand(reduce(_either, needs[rows].values()), rows) for rows in set(padded.values())}
     masks = set(Graph([], list(lives.values())).nodes())

@@ -84,8 +84,9 @@ def _ranges(node: Node) -> Node | None:
     first, second = node.inputs
     ranges = as_range(first), as_range(second)
     if node.op == "le":
-        starts_above = first.op == "scalar" and ranges[1] and _is_at_least_zero(ranges[1][1] - first["value"])
-        return ir.expand(ir.scalar(True, torch.bool), node.shape) if starts_above else None
+        margin = ranges[1][1] - first["value"] if first.op == "scalar" and ranges[1] else None
+        is_true = isinstance(margin, int) and margin >= 0  # A variable need not be a size, and so positive.
+        return ir.expand(ir.scalar(True, torch.bool), node.shape) if is_true else None
     if node.op == "add" and first.op == "scalar":
         first, second, ranges = second, first, ranges[::-1]
     if ranges[0] and second.op == "scalar":
