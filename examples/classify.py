@@ -1,4 +1,4 @@
-"""Classify a photograph with a pretrained ResNet-50, and show which engine ran each pool.
+"""Classify a photograph with a pretrained ResNet-50, and show which engine ran each layer.
 
 Needs the `examples` extra. The model (about 100 MB) is downloaded from Hugging Face on first use.
 """
@@ -37,7 +37,7 @@ def main() -> None:
 
     with torch.no_grad():
         stock = model(pixels).logits[0].softmax(0)
-        # CPU tensors reach dnnl-ops through the patch. Pooling on the device needs none.
+        # CPU tensors reach dnnl-ops through the patch. The device needs none.
         with dnnl_ops.patch() if device.type == "cpu" else nullcontext(), dnnl_ops.record() as report:
             ours = model.to(device)(pixels.to(device)).logits[0].softmax(0).cpu()
 

@@ -96,7 +96,7 @@ def python(tmp_path):
         )
         # A CUDA build of torch says this when Inductor starts on a machine without a GPU.
         errors = [line for line in done.stderr.splitlines() if "No CUDA runtime is found" not in line]
-        assert (done.returncode, errors) == (0, [])
+        assert (done.returncode, errors) == (0, []), done.stderr
         return done.stdout
 
     return run

@@ -19,8 +19,9 @@ def name(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if SAMPLES[page]], ids=name)
-def test_samples_run_in_order_and_reach_an_engine(page, recent_torch, tmp_path, monkeypatch):
+def test_samples_run_in_order_and_reach_an_engine(page, recent_torch, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
+    caplog.set_level("NOTSET", "dnnl_ops.optimize")  # so that it is put back
     namespace = {"__name__": "sample"}
     with dnnl_ops.record() as report:
         for sample in SAMPLES[page]:

@@ -82,7 +82,7 @@ def check(train, expected, device, dtype, tolerance=1e-6):
     with dnnl_ops.record() as report:
         network = train()
     assert network.seen == {(device, dtype)}
-    assert {row.direction for row in report.rows if row.engine != "stock"} == {"forward", "backward"}
+    assert {row.direction for row in report.rows if row.engine != "stock"} >= {"forward", "backward"}
     assert_same_weights(network, expected, tolerance)
 
 

@@ -90,6 +90,7 @@ def test_a_tight_address_space_costs_only_onednn(onednn_library, python):
             os._exit(0)
 
         pool("simd")
+        gaps = [bytes(60_000) for _ in range(8)][::2]  # Small tensors then need no new pages.
         for kib in (1024, 48_000, 200_000):
             with_room(kib)
         dnnl_ops.native.libdnnl.library()

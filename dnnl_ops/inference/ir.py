@@ -185,15 +185,11 @@ class Graph:
         }
 
         def text(value: Any) -> str:
-            if isinstance(value, tuple):
+            if type(value) is tuple:
                 return f"({', '.join(map(text, value))})"
-            return (
-                names[value]
-                if isinstance(value, Node)
-                else str(getattr(value, "name", value)).lower()
-                if isinstance(value, Enum | Op)
-                else str(value)
-            )
+            if isinstance(value, Enum | Op):
+                return str(value.name).lower()
+            return names[value] if isinstance(value, Node) else str(value)
 
         lines = []
         for node, name in names.items():

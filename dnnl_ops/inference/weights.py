@@ -57,6 +57,11 @@ class Weight:
     def __repr__(self) -> str:
         return self._label
 
+    @property
+    def state(self) -> Any:
+        """Equal for equal values, once those are watched."""
+        return self.layout, self.digest
+
     def get(self) -> Tensor:
         return self.tensor
 

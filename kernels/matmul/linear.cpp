@@ -160,7 +160,9 @@ template <class Cell>
 void run_in(const Layer& layer, int threads) {
   const i64 bands = count_bands(layer, threads), tallest = ceil_div(layer.rows, bands);
   // A band's first tasks are groups of panels, if its rows are few. The rest are single panels.
-  const i64 together = most_panels(tallest), groups = together > 1 ? layer.panels / together : 0;
+  // A tile takes one panel or all that its rows allow, so the bands must agree on that number.
+  const i64 together = most_panels(tallest) == most_panels(layer.rows / bands) ? most_panels(tallest) : 1;
+  const i64 groups = together > 1 ? layer.panels / together : 0;
   const i64 each = layer.panels - groups * (together - 1);
   const i64 cells = (layer.rows + 8) * layer.p.weights.depth * layer.panels * kColumns / 16;
   parallel_stealing(threads, bands * each, cells, [&](auto take) {

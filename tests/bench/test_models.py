@@ -41,7 +41,7 @@ def test_times_the_eager_contestants(small_networks, measured, dpcpp):
     assert [case["direction"] for case in results["cases"]] == ["forward", "forward+backward"]
     assert all(result["seconds"] for result in classifier.values())
     for result in (classifier["patched"], classifier["dpcpp"], loss["patched"]):
-        assert result["engine"] in ("simd", "onednn")
+        assert {"simd", "onednn"} & set(result["engine"].split("+"))
     assert classifier["optimize"]["engine"] == "plan"
     assert loss["optimize"]["note"] == "for inference only"
     assert classifier["optimize"]["first_call"] > classifier["optimize"]["seconds"]

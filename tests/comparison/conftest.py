@@ -1,9 +1,7 @@
-import copy
-
 import pytest
 
 import dnnl_ops
-from dnnl_ops.comparison import contest
+from dnnl_ops.comparison import contest, isolation
 from dnnl_ops.measure import timing
 
 
@@ -16,7 +14,7 @@ def short_race(monkeypatch):
 @pytest.fixture
 def no_optimize(monkeypatch):
     """For tests of something else: capturing a model takes seconds."""
-    monkeypatch.setattr(dnnl_ops, "optimize", copy.deepcopy, raising=False)
+    monkeypatch.setattr(dnnl_ops, "optimize", lambda model: isolation.copied(model, {}), raising=False)
     yield
     monkeypatch.undo()
     vars(dnnl_ops).pop("optimize", None)

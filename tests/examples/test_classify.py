@@ -24,9 +24,8 @@ def test_finds_the_cat_with_stocks_top_five_on_our_engines(device, monkeypatch, 
     assert "cat" in top_five[0][2]
     for ours, stock, _ in top_five:
         assert float(ours.rstrip("%")) == pytest.approx(float(stock.rstrip("%")), abs=0.011)
-    engines = {line.split()[0]: line.split()[4] for line in report.splitlines()[1:]}
-    assert engines.keys() == {"max_pool2d", "adaptive_avg_pool2d"}
-    assert set(engines.values()) <= {"simd", "onednn"}
+    ours = {line.split()[0] for line in report.splitlines() if {"simd", "onednn"} & set(line.split())}
+    assert ours == {"conv2d", "max_pool2d", "adaptive_avg_pool2d"}
     assert verdict == f"The top five on {device.type} are stock's."
 
 

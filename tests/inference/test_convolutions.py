@@ -111,7 +111,8 @@ def test_blocks(forward, expected):
     assert kernels(check(model, x), x) == [f"simd: {kernel}" for kernel in expected]
 
 
-def test_a_block_follows_its_weights_and_shapes():
+def test_a_block_follows_its_weights_and_shapes(caplog):
+    caplog.set_level("DEBUG", "dnnl_ops.optimize")
     model = ready(nn.Sequential(layer(16, 48), layer(48, 48, 3, 2), layer(48, 16)))
     fast = check(model, image())
     for size in [(7, 9), (12, 31)]:
@@ -119,3 +120,4 @@ def test_a_block_follows_its_weights_and_shapes():
             each[0][0].weight.data.mul_(1.5)
         check(model, image(16, *size), fast=fast, calls=3)
     assert kernels(fast, image()) == ["simd: block"]
+    assert "= block(" in caplog.text

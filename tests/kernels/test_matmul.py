@@ -1,5 +1,6 @@
 """Linear layers and batched products, around the sizes of their tiles."""
 
+import itertools
 import math
 
 import pytest
@@ -151,6 +152,15 @@ def test_a_gated_layer_is_the_product_of_two(format, rows):
         linear(x, matmul.pack(*layer, format=format)) for layer in ((weight, bias), (up, up_bias))
     )
     assert torch.equal(linear(x, matmul.pack(weight, bias, up, up_bias, format), RELU), first.relu() * second)
+
+
+@pytest.mark.parametrize("format", Format)
+def test_few_rows_stay_inside_their_panels_on_any_team(format):
+    for rows, outputs in itertools.product(range(1, 9), (20, 40, 70, 130, 200)):
+        x, weights = torch.randn(rows, 700), matmul.pack(torch.randn(outputs, 700), format=format)
+        weights = weights._replace(panels=guarded(weights.panels))
+        problem = matmul.Linear(rows, 700, outputs, 0, 0, IDENTITY, weights)
+        run(matmul.LINEAR, problem, [x, torch.zeros(rows, outputs), None, None, None], 1, teams=range(1, 7))
 
 
 def test_a_large_weight_is_packed_in_pieces():

@@ -31,10 +31,10 @@ def spaced(tensor, spare=3):
     return wide[..., : tensor.shape[-1]].copy_(tensor)
 
 
-def run(entry, problem, operands, target, status=steps.Status.DONE):
-    """What the step leaves in the operand `target`. It must be the same at two thread counts."""
+def run(entry, problem, operands, target, status=steps.Status.DONE, teams=(1, 3)):
+    """What the step leaves in the operand `target`. It must be the same at each thread count."""
     results = []
-    for threads in (1, 3):
+    for threads in teams:
         torch.set_num_threads(threads)
         copies = [guarded(operand) for operand in operands]
         assert steps.call(entry, problem, *copies) is status
@@ -43,8 +43,8 @@ def run(entry, problem, operands, target, status=steps.Status.DONE):
         copies[target].copy_(operands[target])
         for copy, operand in zip(copies, operands, strict=True):
             assert copy is None or torch.equal(_bytes(copy), _bytes(guarded(operand))), "it wrote elsewhere"
-    if status is steps.Status.DONE:
-        torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
+    for result in results[1:] if status is steps.Status.DONE else ():
+        torch.testing.assert_close(result, results[0], rtol=0, atol=0, equal_nan=True)
     return results[0]
 
 

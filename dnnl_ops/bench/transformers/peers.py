@@ -82,9 +82,12 @@ def _for_onnx_runtime(job: Job, input: dict[str, Any], plain: str, int8: bool) -
         options["extra_options"] = {"DefaultTensorType": TensorProto.FLOAT}
         quantize_dynamic(fused, path, ["MatMul", "Attention"], **options)
 
-    logging.getLogger().setLevel(logging.ERROR)  # Both tools give advice through the root logger.
-    fused = _kept(job, "onnxruntime", "fused.onnx", fuse)
-    return [_kept(job, "onnxruntime", "int8.onnx", quantize)] if int8 else [fused, plain]
+    logging.disable(logging.WARNING)  # Both tools give advice through the root logger.
+    try:
+        fused = _kept(job, "onnxruntime", "fused.onnx", fuse)
+        return [_kept(job, "onnxruntime", "int8.onnx", quantize)] if int8 else [fused, plain]
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _for_openvino(job: Job, input: dict[str, Any]) -> str:

@@ -22,11 +22,7 @@ _shared: "weakref.WeakValueDictionary[Hashable, _Packed]" = weakref.WeakValueDic
 
 
 def _key(constant: Computed) -> Hashable:
-    return (
-        constant,
-        library.instruction_set(),
-        *[(weight.layout, weight.digest) for weight in constant.weights],
-    )
+    return constant, library.instruction_set(), *[weight.state for weight in constant.weights]
 
 
 class PackedWeights:
