@@ -26,7 +26,7 @@ def train(images: Tensor, labels: Tensor, seed: int, epochs: int) -> tuple[Tenso
         for batch in torch.randperm(TRAINED).split(BATCH):
             optimizer.zero_grad()
             loss = F.cross_entropy(model(images[batch]), labels[batch])
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimizer.step()
             schedule.step()
             losses.append(loss.item())

@@ -53,6 +53,11 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in ("functional", "optimize", "patch", "unpatch"):
+        from dnnl_ops.selfcheck import STOCK, passes
+
+        if not passes(name):
+            return STOCK.get(name) or import_module("torch.nn.functional")
     module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
     return getattr(module, name) if name in _HOMES else module
 

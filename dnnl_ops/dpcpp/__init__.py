@@ -13,9 +13,14 @@ def device() -> "torch.device":
 
     Raises RuntimeError where an accelerator is available or another plugin's device is registered.
     """
+    import torch
+
+    from dnnl_ops import selfcheck
     from dnnl_ops.versions import require_torch
 
     require_torch("the dpcpp device")
+    if not selfcheck.passes("device"):
+        return torch.device("cpu")
     from dnnl_ops.dpcpp.registration import register_once
 
     return register_once()

@@ -17,6 +17,11 @@ def settings_for(mode: str | None, options: dict[str, Any] | None) -> dict[str, 
     return torch._TorchCompileInductorWrapper(mode, options, None).config
 
 
+def compile_as_stock(module: GraphModule, inputs: list[Any], mode: str | None, options: Any) -> Any:
+    """What `torch.compile`'s default backend does with a graph."""
+    return torch._TorchCompileInductorWrapper(mode, options, None)(module, inputs)
+
+
 class Decompositions(Table):
     """Inductor's table for taking ops apart while it traces, changed by the module-level function `extend`.
 

@@ -108,7 +108,7 @@ def may_need_fixed_sizes(error: BaseException) -> bool:
     """Whether a trace may have failed only because a size was a variable."""
     return (
         is_invalid_call(error)
-        or "Guard failed" in str(error)
+        or re.search("Guard (check )?failed", str(error)) is not None
         or (not re.search("[Dd]ata.dependent", str(error)) and "Sym" in str(error))
     )
 
@@ -154,6 +154,7 @@ def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Tra
             package=None,
         )
         outputs.append(output := tracer.output)
+        output._old_fake_mode = output.tracing_context.fake_mode  # Dynamo swaps it, and 2.8 drops it.
         _observe(output, observer, handling)
         try:
             with tracing(output.tracing_context), tracer.set_current_tx():
@@ -264,7 +265,7 @@ def _forget(outputs: list[Any]) -> None:
         context = output.tracing_context
         context.tensor_to_context.clear()
         vars(context.guards_context.dynamo_guards).clear()
-        for mode in (context.fake_mode, getattr(output, "_old_fake_mode", context.fake_mode)):
+        for mode in (context.fake_mode, output._old_fake_mode):
             describer = mode.fake_tensor_converter.meta_converter.describer
             describer.lookup_tensor.clear()
             describer.lookup_storage.clear()

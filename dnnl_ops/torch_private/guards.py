@@ -69,7 +69,9 @@ def read_guard(guard: Any, paths: dict[Any, Path | None]) -> Guard:
         if "source_b" in options
         else options.get("attr", options.get("key"))
     )
-    condition = _CONDITIONS.get(guard.create_fn_name(), Condition.OTHER)
+    condition = _CONDITIONS.get(guard.inner_create_fn().__name__, Condition.OTHER)
+    if condition is Condition.ATTRIBUTE and detail is None:  # torch 2.8 names it in the source.
+        condition = Condition.OTHER
     return Guard(path_of(guard.originating_source, paths), condition, detail)
 
 

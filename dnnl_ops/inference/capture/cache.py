@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from dnnl_ops import selfcheck
 from dnnl_ops.inference import locks
 from dnnl_ops.inference.capture import trust
 from dnnl_ops.inference.capture.obstacles import Obstacle, WhollyDeclined, find_hook, find_obstacle, kind_of
@@ -106,6 +107,8 @@ class Captures:
             self._hook = find_hook(self._module)
         if self._hook and (this_thread.outer is not None or self._tries_with_hooks[kind] >= 2):
             raise Declined(self._hook())
+        if not selfcheck.passes("optimize"):  # An unpickled copy has not come through `dnnl_ops.optimize`.
+            raise WhollyDeclined(f"dnnl-ops does not work on torch {torch.__version__}")
         with locks.compiling:
             if self._captures.get(kind, ()) is known and kind not in self._refusals:
                 self._budget.spend()

@@ -53,7 +53,7 @@ def find_effects(graph: Graph, given: set[Node]) -> dict[Node, Effects]:
     """`given` has the nodes that only fetch a weight or compute a size."""
     effects: dict[Node, Effects] = {}
     roots: dict[int, int] = {}
-    autocasts: list[Node] = []  # the forward's own, which are open
+    autocasts: list[Any] = []  # the forward's own, which are open
     fixed = set(given)  # These need only weights, and run when first needed, under whatever autocast.
     switches_autocast = any(name_of(node) == "_enter_autocast" for node in graph.nodes)
     is_recorded = may_record_gradients(graph)

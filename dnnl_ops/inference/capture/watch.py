@@ -128,7 +128,7 @@ class Watch:
             raise _Unwatched
         if path not in self._found:
             access, key = path[-1]
-            owner = None if access is Access.GLOBAL else self._find(path[:-1])
+            owner: Any = None if access is Access.GLOBAL else self._find(path[:-1])
             if access is Access.GLOBAL:
                 found = self._item(self.globals, key)
             elif access is Access.ITEM and type(owner) is tuple:

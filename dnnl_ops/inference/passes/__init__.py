@@ -45,7 +45,8 @@ PASSES: list[Callable[[Graph], None]] = [
 
 def run_passes(graph: Graph, precision: str) -> None:
     _show("as read", graph)
-    for each in (*PASSES, partial(choose_formats, precision=precision)):
+    passes: list[Callable[[Graph], None]] = [*PASSES, partial(choose_formats, precision=precision)]
+    for each in passes:
         each(graph)
         graph.verify()
     _show("after the passes", graph)

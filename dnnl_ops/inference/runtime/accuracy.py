@@ -42,7 +42,8 @@ class Accuracy:
         """Evaluates the reference's nodes, and keeps some of the rows that each weight meets."""
         origins: dict[fx.Node, set[Weight]] = {}  # of the nodes that need only weights
         is_judging = any(node["formats"][0] is Format.INT8 for node in self._layers)
-        self._samples = samples = defaultdict(list)
+        self._samples = defaultdict(list)
+        samples = self._samples
 
         def call(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
             sources, name = node.all_input_nodes, interpreter.name_of(node)
