@@ -131,7 +131,9 @@ def pack_windows(
 def quantize(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The int8 values [rows, blocks, BLOCK] and the scales [rows, blocks, 1] that stand for a matrix."""
     blocks = rows.new_empty(len(rows), -(-rows.shape[1] // BLOCK), BLOCK + 8, dtype=torch.int8)
-    steps.call(QUANTIZE, tuple(rows.shape), rows.float().resolve_neg().contiguous(), blocks)
+    # Always a copy: asking a weight for its pointer would count as a write.
+    source = rows.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+    steps.call(QUANTIZE, tuple(rows.shape), source, blocks)
     return blocks[..., :BLOCK], blocks.view(torch.float32)[..., -2:-1]
 
 

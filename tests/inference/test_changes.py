@@ -100,6 +100,17 @@ def test_an_untouched_weight_is_not_read_to_be_watched(model, x, monkeypatch):
     assert planned(fast, x)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_packing_a_weight_does_not_count_as_a_write(precision, dtype, monkeypatch):
+    layers = nn.Conv2d(128, 128, 1), nn.Conv2d(128, 128, 3, 2), nn.Flatten(), nn.Linear(512, 256)
+    fast = dnnl_ops.optimize(nn.Sequential(*layers).to(dtype).eval(), precision=precision)
+    x = torch.randn(2, 128, 5, 5, dtype=dtype)
+    fast(x), fast(x)
+    monkeypatch.setattr("dnnl_ops.inference.weights.digest", None)
+    assert planned(fast, x)
+
+
 def test_weights_that_change_on_every_call_are_not_packed_each_time(model, x):
     fast, ran = check(model, x), []
     for _ in range(3):
