@@ -34,6 +34,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 bench: $(call extras,bench) $(INSTALLED)
 	$(BIN)/dnnl-ops bench $(ARGS)
+	$(if $(ARGS),,$(BIN)/dnnl-ops bench --models --filter plain $(addprefix --contestant ,patched optimize optimize-int8))
 
 # The wheel's tests use the build's tools.
 test: $(call extras,test) $(INSTALLED)

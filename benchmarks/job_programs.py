@@ -145,7 +145,9 @@ NETWORKS: dict[str, Callable[[], Network]] = {
 }
 
 
-def network(name: str, trains: bool, memory_format: torch.memory_format = torch.contiguous_format) -> Step:
+def network(
+    name: str, trains: bool, memory_format: torch.memory_format = torch.contiguous_format, ipex: bool = False
+) -> Step:
     model, images, labels = NETWORKS[name]()
     for layer in model.modules():  # Dropout's mask depends on the layout, and on the compiler.
         if isinstance(getattr(layer, "p", None), float):
@@ -155,6 +157,10 @@ def network(name: str, trains: bool, memory_format: torch.memory_format = torch.
     model.train(trains).to(memory_format=memory_format)  # type: ignore[call-overload]
     images = images.contiguous(memory_format=memory_format)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
+    if ipex:
+        from intel_extension_for_pytorch import optimize
+
+        model, optimizer = optimize(model, optimizer=optimizer) if trains else (optimize(model), optimizer)
 
     def step() -> dict[str, Tensor]:
         optimizer.zero_grad()

@@ -21,7 +21,7 @@ from dnnl_ops.measure.answers import MODEL_TOLERANCE, Mismatch, check
 from dnnl_ops.measure.timing import Effort, race
 
 STOCK, OURS, KEEPING = "`python`", "`dnnl-ops run`", "With `--keep-memory`"
-PEERS = CHANNELS_LAST, INDUCTOR = "channels_last", "`torch.compile`"
+PEERS = CHANNELS_LAST, INDUCTOR, IPEX = "channels_last", "`torch.compile`", "`ipex.optimize`"
 LAUNCHER = ("-m", "dnnl_ops", "run")
 
 
@@ -42,6 +42,7 @@ def measure(name: str, workers: dict[str, Worker], rounds: int) -> Run:
     peers: dict[str, Callable[[], job_programs.Step]] = {INDUCTOR: partial(job_programs.compiled, make_step)}
     if name.rpartition("-")[0] in job_programs.NETWORKS:
         peers[CHANNELS_LAST] = partial(make_step, torch.channels_last)
+        peers[IPEX] = partial(make_step, torch.channels_last, ipex=True)
     for way in peers.keys() & workers.keys():
         try:
             peer = workers[way].host("job", partial(job_programs.seeded, peers[way]))
@@ -94,6 +95,7 @@ def main(
         bool, typer.Option("--channels-last", help="Add stock's networks in that layout.")
     ] = False,
     peers: Annotated[bool, typer.Option("--peers", help="Add torch.compile, which takes minutes.")] = False,
+    ipex: Annotated[bool, typer.Option("--ipex", help="Add Intel's extension, on torch 2.8.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Show where our time goes.")] = False,
 ) -> None:
     """Check and time whole jobs. Needs the `jobs` extra. Exits with 1 if one fails its check."""
@@ -105,6 +107,7 @@ def main(
     commands |= {KEEPING: (*LAUNCHER, "--keep-memory")} if keep_memory else {}
     commands |= {CHANNELS_LAST: ()} if channels_last else {}
     commands |= {INDUCTOR: ()} if peers else {}
+    commands |= {IPEX: ()} if ipex else {}
     found: dict[str, list[Run]] = {name: [] for name in names}
     failures = []
     for run in range(runs):

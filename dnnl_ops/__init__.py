@@ -1,4 +1,4 @@
-"""Faster CPU inference, pooling, padding, filters and resampling for PyTorch, with its own answers.
+"""Faster inference and training on CPUs for PyTorch, with its own answers.
 
 The names below load on first use, so importing the package patches, registers and builds nothing.
 """
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from dnnl_ops.routing.report import record
     from dnnl_ops.routing.settings import disable_auto_dnnl, enable_auto_dnnl, get_auto_dnnl, options
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "compare",
     "device",

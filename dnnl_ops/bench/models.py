@@ -43,6 +43,8 @@ def _stock(built: Built) -> Contestant:
 
 def _channels_last(built: Built) -> Contestant:
     input, gradient = built.tensors
+    if input.dim() < 4:
+        raise CannotRun("only images have this layout")
     memory_format = memory_format_of(CHANNELS_LAST, input.dim())
     module = copy.deepcopy(built.module).to(memory_format=memory_format)  # type: ignore[call-overload]
     return _eager(module, Tensors(input.contiguous(memory_format=memory_format), gradient))

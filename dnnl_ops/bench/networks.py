@@ -5,8 +5,10 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import pairwise
 
 import torch
+from torch import nn
 
 from dnnl_ops.bench.case import Tensors
 
@@ -18,7 +20,7 @@ class Network:
     name: str
     title: str
     package: str
-    make: Callable[[], tuple[torch.nn.Module, Tensors]]
+    make: Callable[[], tuple[nn.Module, Tensors]]
     batch: int = 1
 
     def __str__(self) -> str:
@@ -28,7 +30,7 @@ class Network:
     def missing(self) -> str:
         return "" if find_spec(self.package) else f"{self.package} not installed (the `models` extra)"
 
-    def build(self) -> tuple[torch.nn.Module, Tensors]:
+    def build(self) -> tuple[nn.Module, Tensors]:
         """The module in eval mode and its tensors, the same on every call."""
         torch.manual_seed(0)
         module, tensors = self.make()
@@ -38,7 +40,7 @@ class Network:
         return module.eval(), tensors
 
 
-def _classifier(name: str, shape: tuple[int, ...]) -> tuple[torch.nn.Module, Tensors]:
+def _classifier(name: str, shape: tuple[int, ...]) -> tuple[nn.Module, Tensors]:
     import torchvision
 
     options = {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
@@ -49,14 +51,31 @@ def _classifier(name: str, shape: tuple[int, ...]) -> tuple[torch.nn.Module, Ten
     return module, Tensors(input)
 
 
-def _unet() -> tuple[torch.nn.Module, Tensors]:
+def _plain_cnn() -> tuple[nn.Module, Tensors]:
+    layers: list[nn.Module] = []
+    for before, width in pairwise((3, 32, 64, 128, 256)):
+        for inputs in (before, width):
+            layers += nn.Conv2d(inputs, width, 3, padding=1, bias=False), nn.BatchNorm2d(width), nn.ReLU()
+        layers.append(nn.MaxPool2d(2))
+    module = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 100))
+    with torch.no_grad():
+        torch.optim.swa_utils.update_bn([input := torch.randn(IMAGE)], module)
+    return module, Tensors(input)
+
+
+def _plain_encoder() -> tuple[nn.Module, Tensors]:
+    layer = nn.TransformerEncoderLayer(384, 12, 1536, activation="gelu", batch_first=True)
+    return nn.TransformerEncoder(layer, 6), Tensors(torch.randn(1, 64, 384))
+
+
+def _unet() -> tuple[nn.Module, Tensors]:
     from monai.networks.nets import BasicUNet
 
     with redirect_stdout(None):  # It prints its features.
         return BasicUNet(spatial_dims=2), Tensors(torch.randn(1, 1, 256, 256))
 
 
-class _ClDice(torch.nn.Module):
+class _ClDice(nn.Module):
     target: torch.Tensor
 
     def __init__(self, target: torch.Tensor) -> None:
@@ -70,12 +89,12 @@ class _ClDice(torch.nn.Module):
         return self.loss(prediction, self.target.expand_as(prediction))
 
 
-def _cldice() -> tuple[torch.nn.Module, Tensors]:
+def _cldice() -> tuple[nn.Module, Tensors]:
     shape = (1, 2, 64, 64, 64)
     return _ClDice((torch.rand(shape) < 0.5).float()), Tensors(torch.rand(shape), torch.ones(()))
 
 
-class _Nms(torch.nn.Module):
+class _Nms(nn.Module):
     def __init__(self) -> None:
         from kornia.geometry.subpix import nms2d
 
@@ -87,11 +106,13 @@ class _Nms(torch.nn.Module):
         return self.nms2d(response, (9, 9))
 
 
-def _nms() -> tuple[torch.nn.Module, Tensors]:
+def _nms() -> tuple[nn.Module, Tensors]:
     return _Nms(), Tensors(torch.rand(1, 1, 480, 640))
 
 
 NETWORKS = [
+    Network("plain_cnn", "A VGG-style network", "torch", _plain_cnn),
+    Network("plain_encoder", "nn.TransformerEncoder", "torch", _plain_encoder),
     *(
         Network(name, title, "torchvision", partial(_classifier, name, IMAGE))
         for name, title in (

@@ -82,9 +82,12 @@ def _require_ordinary(input: torch.Tensor) -> None:
         raise Declined("the input holds NaN, -inf or the lowest float, which oneDNN's maximum mishandles")
 
 
-def _require_no_overflow(input: torch.Tensor, output: torch.Tensor, cells: int) -> None:
-    """oneDNN sums a window in float32, though the average of values near the largest is finite."""
-    if not isfinite(output.detach().sum()):
+def _require_no_overflow(input: torch.Tensor, output: torch.Tensor, cells: int, in_stages: bool) -> None:
+    """oneDNN sums a window in float32, though the average of values near the largest is finite.
+
+    Only a sum of sums can turn an overflow into NaN.
+    """
+    if not isfinite(output.detach().sum() if in_stages else output.detach().nansum()):
         largest = input.detach().nan_to_num(0, 0, 0).abs_().max()
         if largest > torch.finfo(input.dtype).max / cells:
             raise Declined("the input holds values so large that oneDNN's sums overflow")
@@ -151,7 +154,7 @@ def _average(task: Task[PoolGeometry], axes: Sequence[Axis]) -> Kernel:
             _primitive(stage, "inference", SRC, DST).run(source, partial)
             source = partial
         _primitive(last, "inference", SRC, DST).run(source, target)
-        _require_no_overflow(input, target, cells)
+        _require_no_overflow(input, target, cells, bool(early))
 
     def backward(source: torch.Tensor, target: torch.Tensor, *_: object) -> None:
         _require_any_order()

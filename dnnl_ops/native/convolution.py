@@ -38,6 +38,7 @@ class Weights(NamedTuple):
     outputs: int
     data: Tensor
     profile: Tensor | None = None  # if they allow Winograd's method
+    mixing: int = 0
 
 
 class Epilogue(NamedTuple):
@@ -70,7 +71,7 @@ class Convolution(NamedTuple):
     prologue: Prologue = Prologue()
 
 
-ABSENT = Convolution(0, 0, 0, Axis(), Axis(), Axis(), (0,) * 5, (0,) * 7)  # type: ignore[arg-type]
+ABSENT = Convolution(0, 0, 0, Axis(), Axis(), Axis(), (0,) * 6, (0,) * 7)  # type: ignore[arg-type]
 
 
 def kernel_name(problem: Convolution) -> str:
@@ -97,6 +98,12 @@ def pack(weight: Tensor, groups: int = 1, allocate: Allocate = zeros) -> Weights
     outputs, inputs = weight.shape[0] // groups, weight.shape[1]
     if groups > 1 and inputs == outputs == 1:
         return Weights(groups, 1, 1, padded(weight.movedim(0, -1), allocate))
+    lanes = steps.kernels().dnnl_ops_plan_lanes()
+    if inputs == outputs and lanes % (2 * inputs) == 0 and len(weight) >= lanes and weight.shape[-1] == 3:
+        channels = torch.arange(len(weight), device="cpu")[:, None]
+        swapped = weight[channels, (channels ^ channels[:inputs].T) % inputs]
+        data = padded(swapped.movedim((0, 1), (-1, -3)), allocate)
+        return Weights(len(weight), 1, 1, data, mixing=inputs)
     data = _in_panels(weight.movedim(1, -1).unflatten(0, (groups, -1)), allocate)
     suits_winograd = groups == 1 and weight.shape[2:][-2:] == (3, 3) and min(inputs, outputs) >= 16
     return Weights(groups, inputs, outputs, data, _profile(data, weight.shape) if suits_winograd else None)

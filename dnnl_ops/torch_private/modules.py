@@ -1,5 +1,6 @@
 """What `optimize` needs to know about modules, and has no public way to ask."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -57,3 +58,13 @@ def _always_new(dictionary: dict[str, Any]) -> object:
 dictionary_version = optional("torch._C:_dynamo.guards.dict_version", _always_new)
 if not _counts_attribute_changes(dictionary_version):
     dictionary_version = _always_new
+
+
+def version_spans(dictionaries: list[dict[str, Any]]) -> list[tuple[int, int]] | None:
+    """The address and length of each one's version, if this Python keeps that in the dictionary itself."""
+    offset, probe = object.__basicsize__ + 8, {"": 0}
+    for value in (1, 2):
+        probe[""] = value
+        if ctypes.c_uint64.from_address(id(probe) + offset).value != dictionary_version(probe):
+            return None
+    return [(id(dictionary) + offset, 8) for dictionary in dictionaries]

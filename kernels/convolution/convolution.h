@@ -34,6 +34,10 @@ typedef struct {
   const float* weights;
   /* From dnnl_ops_plan_profile, or null. Winograd's method needs one. */
   const float* profile;
+  /* If not 0, the layer is given as a depthwise one, but has groups of this many channels: a power of two
+     below the lanes. The window is 3 wide, and weights[depth, height, s, width, c] multiplies channel c ^ s.
+   */
+  int64_t mixing;
   PlanEpilogue epilogue;
   /* If given, a 1x1 convolution reads max(source * scale + shift, floor). */
   const float *source_scale, *source_shift;

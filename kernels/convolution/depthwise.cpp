@@ -1,5 +1,5 @@
 // Depthwise layers. A run of outputs along a row goes through all of its channels, reading the input in
-// place.
+// place. Groups narrower than a vector run here too: each way to swap lanes within a group is one more line.
 #include <vector>
 
 #include "kernels.hpp"
@@ -11,6 +11,7 @@ constexpr int kRun = 7;  // outputs at a time: feature maps tend to be multiples
 // A row of the window that lies in the input, and the weights for it.
 struct Line {
   const float *input, *weights;
+  int32_t swap;  // Lane i reads lane i ^ swap.
 };
 
 struct Row {
@@ -27,7 +28,7 @@ struct Phase {
 };
 
 // A run `IsWhole` if it is as long as it can be, and its windows meet no padding at the sides.
-template <int Taps, int Stride, bool IsWhole>
+template <int Taps, int Stride, bool Mixes, bool IsWhole>
 KERNEL void convolve_run(const PlanConvolution& p, const Epilogue& epilogue, const Row& row,
                          const Phase& phase, i64 x) {
   constexpr int kColumns = (kRun - 1) * Stride + Taps;
@@ -42,11 +43,12 @@ KERNEL void convolve_run(const PlanConvolution& p, const Epilogue& epilogue, con
       Floats taps[Taps];
       UNROLL for (int k = 0; k < Taps; ++k) taps[k] = get(line->weights + channel + k * channels);
       const float* from = line->input + offset + channel;
+      const auto partners = iota<float>() ^ line->swap;
       UNROLL for (int i = 0; i < kColumns; ++i, from += pitch) {
         asm("" : "+r"(from));  // Otherwise GCC keeps each column's offset on the stack.
         if (!IsWhole && !(exists >> i & 1)) [[unlikely]]
           continue;
-        Floats v = get(from);
+        Floats v = Mixes ? permute(get(from), partners) : get(from);
         asm("" : "+v"(v));  // One load, not one for each tap.
         UNROLL for (int k = i % Stride; k < Taps; k += Stride) {
           if (i >= k && (i - k) / Stride < kRun) sums[(i - k) / Stride][0] += v * taps[k];
@@ -57,7 +59,7 @@ KERNEL void convolve_run(const PlanConvolution& p, const Epilogue& epilogue, con
   });
 }
 
-template <int Taps, int Stride>
+template <int Taps, int Stride, bool Mixes = false>
 void convolve_row(const PlanConvolution& p, const Epilogue& epilogue, const Row& row) {
   const i64 step = p.width.dilation;
   for (i64 first = 0; first < std::min(step, p.width.output); ++first) {
@@ -77,8 +79,9 @@ void convolve_row(const PlanConvolution& p, const Epilogue& epilogue, const Row&
     for (i64 x = 0; x < width.output; x += kRun) {
       const i64 left = x * Stride - width.padding;
       const bool is_whole = left >= 0 && left + reach(width, kRun) <= width.input && x + kRun <= width.output;
-      (is_whole ? convolve_run<Taps, Stride, true> : convolve_run<Taps, Stride, false>)(p, spaced, row, phase,
-                                                                                        x);
+      const auto run =
+          is_whole ? convolve_run<Taps, Stride, Mixes, true> : convolve_run<Taps, Stride, Mixes, false>;
+      run(p, spaced, row, phase, x);
     }
   }
 }
@@ -98,7 +101,8 @@ KERNEL void convolve_any_row(const PlanConvolution& p, const Epilogue& epilogue,
           if (left + span < 0 || left >= width.input) continue;
           const Floats tap = get(line->weights + k * channels + channel);
           const auto add = [&](int i) {
-            sums[i][0] += tap * get(line->input + (left + i * width.stride) * pitch + channel, lanes);
+            const Floats v = get(line->input + (left + i * width.stride) * pitch + channel, lanes);
+            sums[i][0] += tap * (line->swap ? permute(v, iota<float>() ^ line->swap) : v);
           };
           if (left >= 0 && left + span < width.input) {
             UNROLL for (int i = 0; i < kRun; ++i) add(i);
@@ -114,10 +118,11 @@ KERNEL void convolve_any_row(const PlanConvolution& p, const Epilogue& epilogue,
   }
 }
 
-auto choose(const PlanAxis& width, i64 channels) {
+auto choose(const PlanAxis& width, i64 channels, bool mixes) {
   const bool has_runs =
       width.dilation == 1 ? width.stride <= 2 : width.stride == 1 && width.output >= 4 * width.dilation;
   if (has_runs && channels >= kWidth) {
+    if (mixes) return width.stride == 1 ? convolve_row<3, 1, true> : convolve_row<3, 2, true>;
     if (width.kernel == 3) return width.stride == 1 ? convolve_row<3, 1> : convolve_row<3, 2>;
     if (width.kernel == 5) return width.stride == 1 ? convolve_row<5, 1> : convolve_row<5, 2>;
     if (width.kernel == 7) return width.stride == 1 ? convolve_row<7, 1> : convolve_row<7, 2>;
@@ -131,7 +136,8 @@ void depthwise_part(const PlanConvolution& p, const float* source, i64 pitch, co
                     Span rows, Span channels) {
   static thread_local std::vector<Line> lines;
   const PlanAxis depth = p.depth, height = p.height, width = p.width;
-  const auto kernel = choose(width, channels.size());
+  const auto kernel = choose(width, channels.size(), p.mixing);
+  const i64 swaps = std::max<i64>(p.mixing, 1);
   Pixel at(rows.begin, depth.output, height.output, 1);
   for (i64 row = rows.begin; row < rows.end; ++row, at.advance(depth.output, height.output, 1)) {
     lines.clear();
@@ -140,8 +146,11 @@ void depthwise_part(const PlanConvolution& p, const float* source, i64 pitch, co
         const i64 z = at.z * depth.stride - depth.padding + kz * depth.dilation;
         const i64 y = at.y * height.stride - height.padding + ky * height.dilation;
         if (!inside(z, depth.input) || !inside(y, height.input)) continue;
-        lines.push_back({source + ((at.image * depth.input + z) * height.input + y) * width.input * pitch,
-                         p.weights + (kz * height.kernel + ky) * width.kernel * p.groups});
+        const float* input = source + ((at.image * depth.input + z) * height.input + y) * width.input * pitch;
+        for (int32_t swap = 0; swap < swaps; ++swap) {
+          const i64 index = (kz * height.kernel + ky) * swaps + swap;
+          lines.push_back({input, p.weights + index * width.kernel * p.groups, swap});
+        }
       }
     }
     kernel(p, epilogue, {lines.data(), lines.data() + lines.size(), pitch, row * width.output, channels});

@@ -45,6 +45,7 @@ int dnnl_ops_layer_weight_gradient(const void* problem, void* const* operands, i
   return guarded([&] {
     const auto kernel = is_depthwise(p) ? depthwise_weight_gradient : dense_weight_gradient;
     kernel(p, tensor(0), tensor(1), tensor(2), threads);
-    return all_finite(tensor(2), count) ? PLAN_DONE : PLAN_NOT_FINITE;
+    const i64 terms = p.batch * p.groups * p.outputs * volume(sides(p, &PlanAxis::output));
+    return all_finite(tensor(2), count) || all_finite(tensor(1), terms) ? PLAN_DONE : PLAN_NOT_FINITE;
   });
 }

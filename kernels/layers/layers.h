@@ -21,7 +21,7 @@ typedef struct {
    the other way. A weight that is not finite gives PLAN_NOT_FINITE, since it would multiply the padding. */
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_layer_forward, dnnl_ops_layer_backward;
 
-/* Operands: input, the output's gradient, target. So does a result that is not finite. */
+/* Operands: input, the output's gradient, target. So does such a gradient. */
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_layer_weight_gradient;
 
 /* Sets of elements: each channel, or each channel of each image if those are contiguous. */

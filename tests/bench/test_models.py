@@ -92,3 +92,9 @@ def test_the_real_networks_pool(network):
     with tensors.grad_mode(), dnnl_ops.patch(), dnnl_ops.record() as report:
         tensors.step(module)()
     assert any("pool" in row.op and row.engine != "stock" for row in report.rows)
+
+
+def test_two_networks_need_nothing_but_torch(measured, recent_torch, monkeypatch):
+    monkeypatch.setattr(models, "EFFORT", Effort(3, 0))
+    results, _ = measured("--models", "--filter", "plain", "--contestant", "optimize")
+    assert [case["results"]["optimize"]["engine"] for case in results["cases"]] == ["plan"] * 2

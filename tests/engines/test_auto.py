@@ -116,3 +116,9 @@ def test_a_view_is_read_in_place_and_not_copied_for_onednn():
 def test_padding_goes_where_it_is_faster(mode, pads, shape, backward, engine):
     call = Call("pad", (pads,), {"mode": mode})
     assert engines(check(call, torch.randn(shape), "auto", backward=backward)) == {engine}
+
+
+@pytest.mark.parametrize(("window", "engine"), [(19, "stock"), (117, "stock"), (4, "simd"), (500, "simd")])
+def test_averages_of_separate_runs(window, engine):
+    report = check(Call("avg_pool1d", (window,)), torch.randn(2, 32, 4000), "auto")
+    assert ran(report)[0] == ("forward", engine)

@@ -24,6 +24,9 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
         ((4, 576, 7, 7), (5, 5), torch.Tensor.double, "simd", "simd"),
         ((1, 1, 8, 8), (3, 3), torch.clone, "stock", None),
         ((4, 1, 200, 200), (1, 1), torch.clone, "stock", None),
+        ((4, 3, 200, 200), (1, 1), torch.clone, "stock", None),
+        ((8, 512, 4, 4), (2, 2), torch.clone, "stock", None),
+        ((8, 256, 12, 12), (11, 11), torch.clone, "stock", None),
         ((1, 1, 200, 200), (198, 198), torch.Tensor.double, "simd", "stock"),
     ],
 )

@@ -28,7 +28,7 @@ def test_each_layer_goes_to_the_faster_backend(onednn_library):
     layers = [
         (nn.Conv2d(3, 48, 3, padding=1), "simd: sliding"),
         (nn.Conv2d(48, 64, 3, padding=1), "simd: winograd"),
-        (nn.Conv2d(64, 64, 3, padding=1, groups=16), "simd: sliding"),
+        (nn.Conv2d(64, 64, 3, padding=1, groups=16), "simd: depthwise"),
         (nn.Conv2d(64, 64, 3, padding=4, dilation=4, groups=64), "simd: depthwise"),
         (nn.Conv2d(64, 16, 1), "simd: direct"),
         (dilated(), "onednn: convolution"),

@@ -20,7 +20,6 @@ from torch.nn.utils import prune
 
 import dnnl_ops
 from dnnl_ops.inference.capture import cache as capture
-from dnnl_ops.versions import torch_is_old
 
 UNIT = "conv2d+batch_norm+relu"
 WHOLE = [UNIT, "max_pool2d", UNIT, "conv2d+batch_norm+iadd+relu", "avg_pool2d"]
@@ -219,7 +218,7 @@ def test_pruned_parametrised_and_scripted_parts(x):
     prune.l1_unstructured(model[0][0], "weight", 0.5)
     nn.utils.parametrizations.weight_norm(model[1][0])
     model[2] = torch.jit.script(model[2])
-    assert planned(check(model.eval(), x), x) == [UNIT] * (1 if torch_is_old() else 2)
+    assert planned(check(model.eval(), x), x) == [UNIT] * 2
 
 
 def test_copies_a_model_that_deepcopy_refuses(x):

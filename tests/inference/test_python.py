@@ -110,7 +110,8 @@ def test_a_capture_leaves_the_process_alone(python):
                 torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled(),
                 torch.get_num_threads(), torch.manual_seed, torch.jit.trace, torch.optim.Adam.step,
                 nn.Module.__init__, nn.Module.__setstate__,
-                torch.fx._symbolic_trace.Tracer.trace, torch._dynamo.config.specialize_float,
+                torch.fx._symbolic_trace.Tracer.trace,
+                torch.__version__ < "2.13" or torch._dynamo.config.specialize_float,  # 2.8 has one for all.
                 sys.getrecursionlimit(), gc.isenabled(), dict(os.environ), logging.root.level,
             ]
 

@@ -91,7 +91,7 @@ def test_outputs_are_fresh_and_repeatable(x, comparisons):
     assert len({y.data_ptr() for y in first}) == 3 and len(comparisons) == 1
 
 
-def test_new_shapes_need_no_new_plan_and_change_no_bits(comparisons, monkeypatch):
+def test_new_shapes_need_no_new_plan_and_change_no_bits(recent_torch, comparisons, monkeypatch):
     made, start = [], Plan.__init__
     monkeypatch.setattr(
         Plan, "__init__", lambda self, *args: made.append(weakref.ref(self)) or start(self, *args)

@@ -218,7 +218,7 @@ def test_a_model_that_gets_no_plan_is_not_traced(work):
 
 
 @pytest.mark.parametrize("options", [{"batch_first": True}, {"norm_first": True, "activation": "gelu"}])
-def test_torch_s_own_transformer(options):
+def test_torch_s_own_transformer(recent_torch, options):
     model = nn.Transformer(16, 2, 1, 1, 24, **options).eval()
     fast = dnnl_ops.optimize(model)
     source, target = torch.randn(5, 5, 16), torch.randn(5, 5, 16)
@@ -229,7 +229,7 @@ def test_torch_s_own_transformer(options):
         assert_same(in_plans(fast.encoder, source, None, padding)[0], model.encoder(source, None, padding))
 
 
-def test_multi_head_attention_with_its_weights():
+def test_multi_head_attention_with_its_weights(recent_torch):
     model, x = nn.MultiheadAttention(16, 2, batch_first=True).eval(), torch.randn(2, 5, 16)
     fast, mask = dnnl_ops.optimize(model), torch.arange(5) > torch.tensor([[3], [-1]])
     with dnnl_ops.record() as report:

@@ -105,4 +105,4 @@ def test_what_is_not_finite_spreads_as_in_stock(where, value, groups, form):
         answers = form(call).answers(Layer.ours, grad)
     expected = form(call).answers(Layer.stock, grad)
     torch.testing.assert_close(answers, expected, equal_nan=True, atol=1e-3, rtol=1e-4)
-    assert "simd" in str(report) and "not finite" in str(report)
+    assert "simd" in str(report) and ("not finite" in str(report)) == (where != "input")

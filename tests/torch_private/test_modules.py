@@ -1,3 +1,6 @@
+import ctypes
+import sys
+
 import torch
 from torch import nn
 from torch.autograd import forward_ad
@@ -42,3 +45,14 @@ def test_is_observed():
     ):
         with make():
             assert modules.is_observed()
+
+
+def test_a_dictionary_s_span_changes_with_it():
+    watched = {"a": 1}
+    spans = modules.version_spans([watched])
+    assert spans or sys.version_info >= (3, 12)
+    for span in spans or ():
+        before = ctypes.string_at(*span)
+        assert watched["a"] and ctypes.string_at(*span) == before
+        watched["a"] = 2
+        assert ctypes.string_at(*span) != before

@@ -33,11 +33,15 @@ def _worker() -> Worker:
     return Worker()
 
 
-def prepare(name: str, subject: Subject) -> Contestant:
+def host(name: str, make: Callable[[], Contestant]) -> Contestant:
     release = metadata.version(PACKAGE).split(".")[:2]
     if release != torch.__version__.split(".")[:2]:
         raise CannotRun(f"this IPEX needs torch {'.'.join(release)}, not {torch.__version__}")
-    return _worker().host(name, partial(_prepare_here, name, subject))
+    return _worker().host(name, make)
+
+
+def prepare(name: str, subject: Subject) -> Contestant:
+    return host(name, partial(_prepare_here, name, subject))
 
 
 def on_case(name: str, case: Case, _: Tensors) -> Contestant:
@@ -58,15 +62,21 @@ def _call_subject(case: Case) -> tuple[torch.nn.Module, Tensors]:
 
 
 def _prepare_here(name: str, subject: Subject) -> Contestant:
+    module, tensors = subject()
+    with tensors.grad_mode():
+        return warmed(tensors.step(transformed(name, module, tensors.input)), tensors.grad_mode)
+
+
+def transformed(name: str, module: torch.nn.Module, *example: torch.Tensor) -> torch.nn.Module:
+    """Only for the process that `host` starts."""
     import intel_extension_for_pytorch as ipex
 
-    module, tensors = subject()
     if name != EAGER:
         module = ipex.optimize(module)
-    with tensors.grad_mode():
-        if name == FROZEN:
-            module = torch.jit.freeze(torch.jit.trace(module, tensors.input, check_trace=False))
-        step = tensors.step(module)
-        for _ in range(3):  # TorchScript profiles a graph's first runs, and then optimises it.
-            step()
-    return Contestant(step, tensors.grad_mode)
+    return torch.jit.freeze(torch.jit.trace(module, example, check_trace=False)) if name == FROZEN else module
+
+
+def warmed(step: Callable[[], Any], context: Any) -> Contestant:
+    for _ in range(3):  # TorchScript profiles a graph's first runs, and then optimises it.
+        step()
+    return Contestant(step, context)

@@ -13,6 +13,7 @@ from dnnl_ops.bench import BenchError
 from dnnl_ops.bench.case import FORWARD
 from dnnl_ops.bench.contest import Entry, Lineup, hold
 from dnnl_ops.bench.models import judge, precisions
+from dnnl_ops.bench.peers import ipex
 from dnnl_ops.bench.peers.runtimes import RUNTIMES
 from dnnl_ops.bench.results import STOCK, Figures, Row
 from dnnl_ops.bench.transformers import limits, peers, samples
@@ -20,7 +21,7 @@ from dnnl_ops.bench.transformers.jobs import CLASSIFIERS, ENCODERS, GENERATE, SP
 from dnnl_ops.measure.text import first_line
 from dnnl_ops.measure.timing import Contestant, Effort, Timing
 
-PACKAGES = ("transformers", "sentence-transformers", *RUNTIMES, "ctranslate2")
+PACKAGES = ("transformers", "sentence-transformers", *RUNTIMES, "ctranslate2", ipex.PACKAGE)
 EFFORT = Effort(15, 0.4)
 REQUESTS = 60
 
@@ -55,6 +56,9 @@ def _in_torch(job: Job, input: Any, _: Any, *, ours: bool, **options: Any) -> Co
 _OURS = {STOCK: Entry("stock", partial(_in_torch, ours=False))} | precisions(partial(_in_torch, ours=True))
 _RUNTIMES = {name: Entry("peer", partial(peers.exported, runtime=name)) for name in RUNTIMES} | {
     "onnxruntime-int8": Entry("peer", partial(peers.exported, runtime="onnxruntime", int8=True), "lossy")
+}
+_RUNTIMES |= {
+    name: Entry("peer", partial(peers.intels_extension, name=name)) for name in ipex.contestants()[1:]
 }
 _DECODERS = {
     "ctranslate2": Entry("peer", partial(peers.ctranslate2, precision="float32")),

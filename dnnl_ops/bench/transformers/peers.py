@@ -5,13 +5,14 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dnnl_ops.bench.peers import runtimes
+from dnnl_ops.bench.peers import ipex, runtimes
 from dnnl_ops.bench.transformers.jobs import NEW_TOKENS, SPEECH, Job, load, processor
 from dnnl_ops.environment import cache_directory
 from dnnl_ops.measure.timing import Contestant
@@ -110,6 +111,16 @@ def exported(job: Job, input: dict[str, Any], expected: Any, runtime: str, int8:
     forms = _for_onnx_runtime(job, input, plain, int8) if is_ort else [_for_openvino(job, input), plain]
     arrays = ({name: tensor.numpy() for name, tensor in group.items()} for group in (input, outputs))
     return runtimes.RUNTIMES[runtime](forms, next(arrays), next(arrays), lambda _: list(outputs.values()))
+
+
+def intels_extension(job: Job, input: dict[str, Any], _: Any, name: str) -> Contestant:
+    return ipex.host(name, partial(_under_ipex, job, input, name))
+
+
+@torch.no_grad()
+def _under_ipex(job: Job, input: dict[str, Any], name: str) -> Contestant:
+    module = ipex.transformed(name, _Positional(job, list(input), "sdpa"), *input.values())
+    return ipex.warmed(lambda: list(module(*input.values())), torch.no_grad)
 
 
 def ctranslate2(job: Job, input: dict[str, Any], _: Any, precision: str) -> Contestant:

@@ -49,6 +49,13 @@ def _is_depthwise(geometry: ConvolutionGeometry) -> bool:
     return geometry.weight_shape[:2] == (geometry.groups, 1)
 
 
+def _fills_boxes(geometry: ConvolutionGeometry) -> bool:
+    """Depthwise layers copy a vector of channels row by row, which short rows and small planes do not repay."""
+    lanes = -(-geometry.groups // 16) * 16
+    is_wide = geometry.axes[-1].input >= 7 and prod(axis.input for axis in geometry.axes) >= 49
+    return is_wide and geometry.groups >= (8 if geometry.op.rank < 3 else 0.7 * lanes)
+
+
 def _real_share(geometry: ConvolutionGeometry) -> float:
     """About what part of the products is not with padding, which oneDNN skips."""
     return prod(
@@ -62,8 +69,10 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
     strided, dilated = any(axis.stride > 1 for axis in axes), any(axis.dilation > 1 for axis in axes)
     is_backward = task.backward != geometry.op.transposed
     if _is_depthwise(geometry):
-        if geometry.groups < 8 or _real_share(geometry) < 0.5:
+        if not _fills_boxes(geometry) or _real_share(geometry) < 0.62:
             return False
+        if prod(axis.output * min(axis.stride, 2) / axis.input for axis in axes) < 0.6:
+            return False  # Few outputs do not repay the copy of the input.
         return not task.channels_last or (geometry.taps > 9 and not strided and instruction_set() == "avx2")
     outputs, inputs = geometry.weight_shape[0] // geometry.groups, geometry.weight_shape[1]
     if is_backward:
@@ -75,7 +84,7 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
         return False
     plane = [(axis.kernel, axis.stride, axis.dilation) for axis in axes[-2:]]
     if plane == [(3, 1, 1)] * 2 and geometry.groups == 1 and 24 / inputs + 24 / outputs < 2.5:  # Winograd's
-        return _real_share(geometry) > 0.6
+        return _real_share(geometry) > 0.6 and min(axis.output for axis in axes[-2:]) >= 6
     if task.channels_last or geometry.op.rank == 1 or _real_share(geometry) < 0.85:
         return False
     if is_backward and strided:
@@ -90,9 +99,11 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
 
 def _weight_gains(task: Task[ConvolutionGeometry]) -> bool:
     geometry = task.geometry
-    if _real_share(geometry) < 0.3 or any(axis.dilation > axis.input for axis in geometry.axes):
+    if _real_share(geometry) < 0.4 or any(axis.dilation > axis.input for axis in geometry.axes):
         return False
     outputs, inputs, *_, columns = geometry.weight_shape
+    if geometry.products < 2**17 or geometry.axes[-1].input < 5:
+        return False
     if _is_depthwise(geometry):  # oneDNN's own kernel ends at three columns.
         return columns > 3 or not task.channels_last
     if not task.channels_last:

@@ -17,7 +17,12 @@ def no_gain(task: Task[PadGeometry], training: bool) -> str:
     geometry, outputs = task.geometry, prod(task.geometry.output_shape)
     if isinstance(geometry.op, CircularPad):
         # Stock copies slices, at 30 us or more. It keeps up only where our rows would be short, or gathered.
-        return _SHORT * (not training and (geometry.strides[-1] != 1 or geometry.shape[-1] < 16))
+        width = geometry.shape[-1]
+        if training:
+            return _SHORT * (width == 1 and task.dtype.itemsize > 2)
+        if width >= 64 * _K:
+            return _COPY
+        return _SHORT * (geometry.strides[-1] != 1 or width < max(16, 64 // task.dtype.itemsize))
     if training and task.dtype.itemsize == 2 and _rounds_twice(geometry):
         return ""
     if _stock_keeps_up(geometry):

@@ -105,8 +105,14 @@ def _leaves_lanes_idle(task: Task[PoolGeometry]) -> bool:
     geometry, kernel = task.geometry, simd.pooling.kernel_name(task)
     if geometry.is_mean and not task.backward and not _has_dense_rows(geometry):
         return True  # We would gather it an element at a time.
+    if task.backward and task.dtype is torch.float64 and not task.channels_last:
+        return not (geometry.is_mean or any(map(_overlaps, geometry.windows.axes)))  # It only fills.
     if kernel == "nhwc_large":  # It has a fixed cost for each output pixel.
         return _window(task) * geometry.channels < 2 * _K
+    if kernel in ("long_windows", "width_windows") and geometry.op.reduction is not Reduction.MAX:
+        last = geometry.windows.axes[-1]  # Each run of one row pays for a sum across the lanes.
+        if 16 <= _window(task) == _taps(last) <= 128 and _taps(last) * last.output < 1.1 * last.input:
+            return not task.backward
     if not kernel.startswith(("width_", "window3x3")) or (task.channels_last and geometry.channels >= 8):
         return False
     # These read whole rows.

@@ -35,7 +35,7 @@ def runs_as_filter(task: Task[ConvolutionGeometry]) -> bool:
         return True
     if task.channels_last:
         return geometry.taps > 49
-    width = geometry.axes[-1]
+    width = next((axis for axis in reversed(geometry.axes) if axis.input > 1), geometry.axes[-1])
     return width.stride == 1 and width.output >= max(24, 4 * width.kernel)
 
 

@@ -5,7 +5,7 @@ counts the changes to each dictionary, and reading those counts is ten times qui
 """
 
 import gc
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +19,13 @@ from torch import nn
 from dnnl_ops.inference.weights import Weight, Weights, is_plain
 from dnnl_ops.native.watch import Snapshot
 from dnnl_ops.torch_private.guards import Access, Condition, Guard, Path
-from dnnl_ops.torch_private.modules import REGISTRIES, dictionary_version, hooks, hooks_ever_added
+from dnnl_ops.torch_private.modules import (
+    REGISTRIES,
+    dictionary_version,
+    hooks,
+    hooks_ever_added,
+    version_spans,
+)
 
 _ABSENT, _ANYTHING = object(), object()
 _ATOMS = (type(None), bool, int, float, str, torch.dtype)
@@ -27,6 +33,7 @@ _FIELDS = {
     FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "__name__"),
     CellType: ("cell_contents",),
 }
+_MOST_CHANGES = 8
 _needs_gradient = attrgetter("tensor.requires_grad")
 
 Entry = tuple[int, Any]  # the id of a dictionary, and a key
@@ -154,7 +161,8 @@ class Watch:
         return type(owner)
 
     def _watch(self, dictionary: Any) -> _Dictionary:
-        if type(dictionary) is not dict:
+        # A change in an OrderedDict's order leaves no mark. Empty ones hold hooks, and are in many guards.
+        if type(dictionary) is not dict and (type(dictionary) is not OrderedDict or dictionary):
             raise _Unwatched
         return self._dictionaries.setdefault(id(dictionary), _Dictionary(dictionary))
 
@@ -230,6 +238,8 @@ class Watch:
                 self._watch(children).values.update(children)
         self._live = [dictionary.live for dictionary in self._dictionaries.values()]
         self._versions, self._hooks = list(map(dictionary_version, self._live)), hooks_ever_added()
+        self._version_spans, self._changes = version_spans(self._live), 0
+        self._stamps: Snapshot | None = None
         self._broken: set[int] = set()
         self._classes = [
             *map(type, self._objects.values())
@@ -246,19 +256,8 @@ class Watch:
 
     def holds(self) -> bool:
         """Whether the model is as it was traced. A change that is undone leaves no mark."""
-        versions = list(map(dictionary_version, self._live))
-        if versions != self._versions:
-            changed = [
-                x
-                for x, new, old in zip(self._dictionaries.items(), versions, self._versions, strict=True)
-                if new != old
-            ]
-            self._broken = self._broken - {key for key, _ in changed} | {
-                key for key, x in changed if not x.holds()
-            }
-            if any(key in self._registries for key, _ in changed):
-                self.weights.reload()
-            self._versions = versions
+        if not (self._stamps and self._stamps.holds()):
+            self._reread_dictionaries()
         if self._broken or not self._types.holds():
             return False
         if (added := hooks_ever_added()) != self._hooks:
@@ -266,6 +265,22 @@ class Watch:
                 return False
             self._hooks = added
         return self._answers == [probe() for probe in self.probes] and self.weights.refresh()
+
+    def _reread_dictionaries(self) -> None:
+        spans = self._version_spans  # They are read first, so that no change in between is missed.
+        stamps, versions = spans and Snapshot(spans), list(map(dictionary_version, self._live))
+        if versions != self._versions:
+            rows = zip(self._dictionaries.items(), versions, self._versions, strict=True)
+            changed = dict(item for item, new, old in rows if new != old)
+            self._broken = self._broken - changed.keys() | {
+                key for key, x in changed.items() if not x.holds()
+            }
+            if not self._registries.keys().isdisjoint(changed):
+                self.weights.reload()
+            self._versions, self._changes = versions, self._changes + 1
+        if self._changes > _MOST_CHANGES:  # The model writes to itself, and a snapshot would never hold.
+            self._version_spans = None
+        self._stamps = stamps or None
 
     def replaced(self) -> set[Entry]:
         """The entries that now hold another object of the same type, such as a list that each call makes."""
