@@ -100,4 +100,7 @@ MODELS = dict(
 )
 
 # The models of which less than 95% of the layers need run in plans.
-LEAST_PLANNED: dict[str, float] = {}
+LEAST_PLANNED = {
+    "torchvision/swin_t": 0.9,  # PyTorch fills in the masks of its shifted windows.
+    "timm/ecaresnet26t": 0.9,  # Its layers of one channel run as filters.
+}

@@ -225,3 +225,20 @@ def test_a_refusal_ends_when_the_part_that_caused_it_is_replaced(x):
     assert not planned(fast, x)
     model[1], fast[1] = nn.ReLU(), nn.ReLU()
     assert len(planned(check(model, x, fast=fast), x)) == 2
+
+
+def test_the_order_of_keywords_costs_a_capture_only_if_the_forward_can_see_it(x, captures):
+    class Named(nn.Sequential):
+        def forward(self, first, second):
+            return self[0](first - second)
+
+    class Unnamed(nn.Sequential):
+        def forward(self, **inputs):
+            return self[0](torch.sub(*inputs.values()))
+
+    for kind in (Named, Unnamed):
+        model = kind(nn.Conv2d(3, 4, 1)).eval()
+        fast = dnnl_ops.optimize(model)
+        for inputs in ({"first": x, "second": -x}, {"second": -x, "first": x}):
+            torch.testing.assert_close(fast(**inputs), model(**inputs))
+    assert captures == [Named, Unnamed, Unnamed]

@@ -64,7 +64,7 @@ _DECODERS = {
     "ctranslate2": Entry("peer", partial(peers.ctranslate2, precision="float32")),
     "ctranslate2-int8": Entry("peer", partial(peers.ctranslate2, precision="int8"), "lossy"),
 }
-_PEERS = {ENCODERS: _RUNTIMES, CLASSIFIERS: _RUNTIMES, STREAM: {}, GENERATE: _DECODERS, SPEECH: _DECODERS}
+_PEERS = {ENCODERS: _RUNTIMES, CLASSIFIERS: _RUNTIMES, GENERATE: _DECODERS, SPEECH: _DECODERS}
 LINEUP = _OURS | _RUNTIMES | _DECODERS
 
 
@@ -86,7 +86,7 @@ def measure(job: Job, lineup: Lineup) -> Row:
     except OSError as error:
         raise BenchError(f"cannot load {job.title}: {first_line(error)}") from None
     expected, work = limits.work_of(model, partial(job.run, model, input))
-    entries = {name: entry for name, entry in lineup.items() if name in _OURS | _PEERS[job.family]}
+    entries = {name: entry for name, entry in lineup.items() if name in _OURS | _PEERS.get(job.family, {})}
     effort = Effort(REQUESTS, math.inf) if job.family == STREAM else EFFORT
     results = hold(entries, (job, input, expected), partial(_judge, expected=expected), effort)
     timings = {name: result.timing for name, result in results.items() if result.timing}

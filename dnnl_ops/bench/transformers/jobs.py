@@ -11,6 +11,7 @@ import torch
 from dnnl_ops.bench.transformers import samples
 
 ENCODERS, CLASSIFIERS, STREAM, GENERATE, SPEECH = "encoders", "classifiers", "stream", "generate", "speech"
+CONVOLUTIONAL = "convolutional"  # Lower precisions need trained weights: random ones magnify any error.
 NEW_TOKENS = 32
 SENTENCE_TRANSFORMER = "SentenceTransformer"
 
@@ -112,5 +113,6 @@ JOBS = [
     Job("smollm2", GENERATE, "HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", _prompt),
     Job("flan-t5", GENERATE, "google/flan-t5-small", "AutoModelForSeq2SeqLM", _prompt),
     Job("whisper", SPEECH, "openai/whisper-tiny", "AutoModelForSpeechSeq2Seq", _speech),
+    Job("resnet50", CONVOLUTIONAL, "microsoft/resnet-50", _VIT[1], partial(_images, count=1)),
 ]
 LONG = Job("minilm-long", ENCODERS, _MINILM, "AutoModel", _text)  # for --memory only

@@ -4,6 +4,8 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
+from functools import lru_cache
+from inspect import signature
 from itertools import chain
 from typing import Any
 
@@ -29,6 +31,14 @@ class _Thread(threading.local):
 
 
 this_thread = _Thread()
+
+
+@lru_cache(64)
+def _parameters(function: Callable[..., Any]) -> frozenset[str]:
+    """The keywords whose order a function cannot see."""
+    return frozenset(
+        name for name, x in signature(function).parameters.items() if x.kind is not x.VAR_KEYWORD
+    )
 
 
 class _Budget:
@@ -72,6 +82,7 @@ class Captures:
         self._module, self._budget, self._shapes, self._code = module, _Budget(), Shapes(), dynamo.new_code()
         self._captures: dict[Hashable, tuple[Capture, ...]] = {}  # by the kind of call, the newest first
         self._refusals: dict[Hashable, _Refusal] = {}
+        self._orders: dict[frozenset[str], tuple[str, ...]] = {}  # in which keywords first came
         self._obstacle: Obstacle | None = None
         self._hook: Callable[[], str] | None = None
         self._tries_with_hooks: Counter[Hashable] = Counter()
@@ -92,6 +103,9 @@ class Captures:
             if each.fits(args, kwargs):
                 self._budget.earn()
                 return each.run(args, kwargs)
+        order = self._orders.setdefault(frozenset(kwargs), tuple(kwargs))
+        if order != tuple(kwargs) and _parameters(type(self._module).forward).issuperset(order):
+            return self.run(args, {name: kwargs[name] for name in order})
         if self._refusals and (refusal := self._refusals.get(kind)):
             if refusal.holds():
                 raise Declined(refusal.reason)

@@ -61,7 +61,8 @@ def _pays(node: Node, format: Format) -> bool:
     else:
         speed, padded, encoding = 1.8, inputs, 8
     columns = outputs + -outputs % (64 if is_wide else 16)
-    narrow = taps * padded * columns / speed + encoding * padded + 8 * columns
+    copies = 0 if node.op == "linear" else (taps + 3) * (500 if is_wide else 250)  # a tap at a time
+    narrow = taps * padded * columns / speed + encoding * padded + 8 * columns + copies
     has_winograd = taps > 1 and node["kernel"][-2:] == (3, 3) and set(node["stride"]) == {1}
     saving = (2.8 if inputs < 256 else 2.2) if has_winograd else 1  # Many channels go with small images.
     return bool(taps * inputs * outputs / saving >= _LEAST_GAIN * narrow)
