@@ -153,7 +153,8 @@ def _trace(code: CodeType, observer: Observer, arguments: dict[str, Any]) -> Tra
             distributed_state=None,
             package=None,
         )
-        outputs.append(output := tracer.output)
+        output: Any = tracer.output
+        outputs.append(output)
         output._old_fake_mode = output.tracing_context.fake_mode  # Dynamo swaps it, and 2.8 drops it.
         _observe(output, observer, handling)
         try:

@@ -50,7 +50,7 @@ def _is_depthwise(geometry: ConvolutionGeometry) -> bool:
 
 
 def _fills_boxes(geometry: ConvolutionGeometry) -> bool:
-    """Depthwise layers copy a vector of channels row by row, which short rows and small planes do not repay."""
+    """A vector of channels is copied row by row, which short rows and small planes do not repay."""
     lanes = -(-geometry.groups // 16) * 16
     is_wide = geometry.axes[-1].input >= 7 and prod(axis.input for axis in geometry.axes) >= 49
     return is_wide and geometry.groups >= (8 if geometry.op.rank < 3 else 0.7 * lanes)
