@@ -46,6 +46,13 @@ def balance(matrices: list[Tensor], norm: tuple[Tensor, ...]) -> Tensor:
     return ratios.clamp(min=1 / _MOST_IMBALANCE).sqrt()
 
 
+def scaled(weight: Tensor, scale: Tensor | float | None) -> Tensor:
+    """A convolution's weight, with a factor for each output folded in."""
+    if scale is None:
+        return weight
+    return weight * torch.as_tensor(scale).float().reshape(-1, *[1] * (weight.ndim - 1))
+
+
 def taps_of(weight: Tensor) -> Tensor:
     """A convolution's weight as [outputs * taps, channels]."""
     return weight.movedim(1, -1).flatten(0, -2)

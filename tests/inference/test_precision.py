@@ -101,6 +101,20 @@ def test_convolutions_are_narrow_where_that_pays(precision, monkeypatch):
     assert [precision in kernel for kernel in kernels(fast, x)] == [False, True, True]
 
 
+def test_a_convolution_is_judged_with_its_norm():
+    model, x = nn.Sequential(nn.Conv2d(256, 256, 1), nn.BatchNorm2d(256)), torch.randn(2, 256, 6, 6) + 4
+    torch.optim.swa_utils.update_bn([x], model)  # It takes away the mean, and leaves the mean's error.
+    fast = dnnl_ops.optimize(model.eval(), precision="int8")
+    assert error(fast(x), model(x)) < 0.02
+    assert "as int8 would be" in kernels(fast, x)[0]
+
+
+def test_a_thin_convolution_stays_in_float32(monkeypatch):
+    monkeypatch.setattr(matmul, "has_fast_bfloat16", lambda: True)
+    fast = dnnl_ops.optimize(nn.Sequential(nn.Conv2d(3, 64, 7, 2)).eval(), precision="int8")
+    assert kernels(fast, torch.randn(1, 3, 32, 32)) == ["sliding"]
+
+
 def test_nan_stays_in_its_row():
     fast, x = dnnl_ops.optimize(perceptron(), precision="int8"), torch.randn(5, 256)
     expected = fast(x)

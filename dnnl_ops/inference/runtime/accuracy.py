@@ -3,6 +3,7 @@
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ from dnnl_ops.native.matmul import Format
 # A result's error, as a share of its length. For a narrow dtype, most of that is PyTorch's own.
 _BOUNDS = {Format.INT8: 0.15, torch.bfloat16: 0.1, torch.float16: 0.02}
 _BOUNDS |= dict.fromkeys((Format.BFLOAT16, Format.BFLOAT16_WEIGHTS), 0.05)
-_RUIN = 0.05  # of one layer. int8 costs an ordinary one 0.014.
+# The error of one layer. int8 costs an ordinary one 0.014. No norm takes a convolution's back to scale.
+_RUIN = {"linear": 0.05, "convolution": 0.022}
 _SAMPLED_ROWS = 32
 _PRODUCTS = ("linear", "addmm", "matmul", "mm", "conv1d", "conv2d", "conv3d")
 
@@ -116,9 +118,13 @@ def _ruin(node: ir.Node, samples: Sequence[Tensor]) -> str:
         return ""
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         weight, bias, up, norm = evaluate((node["weight"], node["bias"], node["up"], node["norm"]))
+        if node.op == "convolution":  # Its norm may take away most of the sums, and magnify what is left.
+            weight = formats.scaled(weight, evaluate(node["scale"]))
+            shift = evaluate(node["shift"]) if prod(node["kernel"]) == 1 else None
+            bias = None if shift is None else shift.float().expand(len(weight))
         layers = [(formats.taps_of(weight), bias), *[up] * bool(up)]
         error = formats.int8_error(torch.cat(rows), norm, layers)
-    return f"int8 would be {error:.0%} off" if error > _RUIN else ""
+    return f"int8 would be {error:.0%} off" if error > _RUIN[node.op] else ""
 
 
 def _through_float32(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:

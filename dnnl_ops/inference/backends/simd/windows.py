@@ -1,6 +1,5 @@
 """Convolutions in int8 and bfloat16."""
 
-import torch
 from torch import Tensor
 
 from dnnl_ops.inference import formats
@@ -17,9 +16,8 @@ from dnnl_ops.native.matmul import Format
 def _pack(
     format: Format, weight: Tensor, scale: Tensor | float | None, shift: Tensor | None
 ) -> native.Weights:
+    weight = formats.scaled(weight, scale)
     factors = formats.balance([formats.taps_of(weight)], ()) if format is Format.INT8 else None
-    if scale is not None:
-        weight = weight * torch.as_tensor(scale).float().reshape(-1, *[1] * (weight.ndim - 1))
     bias = None if shift is None else shift.expand(len(weight))
     return native.pack_windows(require_finite(weight), bias, format, factors)
 
