@@ -29,6 +29,8 @@ from dnnl_ops.routing.cache import route_for
 
 pytestmark = pytest.mark.usefixtures("isa")
 SEEDS = st.randoms(use_true_random=True)
+ON_X86 = platform.machine() == "x86_64"
+only_on_x86 = pytest.mark.skipif(not ON_X86, reason="elsewhere the engine declines it")
 KINDS = ("nearest", "nearest-exact", "linear", "bicubic", "linear+antialias", "bicubic+antialias")
 
 
@@ -36,6 +38,8 @@ KINDS = ("nearest", "nearest-exact", "linear", "bicubic", "linear+antialias", "b
 @settings(max_examples=40)
 @given(rng=SEEDS)
 def test_interpolation(kind, rng):
+    if kind == "bicubic" and not ON_X86:
+        pytest.skip("the engine declines it")
     input, kwargs = draw_interpolation(rng, kind, FLOATS + (torch.uint8,) * ("nearest" in kind))
     note(f"{kwargs} on {input.dtype} {tuple(input.shape)}, strides {input.stride()}")
     check_interpolation(rng, input, kwargs)
@@ -63,6 +67,8 @@ def test_interpolation(kind, rng):
     ],
 )
 def test_each_interpolation_kernel_over_many_tiles_and_threads(kernel, on_baseline, layout, kwargs):
+    if kwargs["mode"] == "bicubic" and "antialias" not in kwargs and not ON_X86:
+        pytest.skip("the engine declines it")
     input = layout(torch.randn(2, 17, 70, 130))
     route = route_for(*FAMILIES["resampling"]["interpolate"](input, **kwargs), False)
     assert interpolation_kernel(route.task) == (
@@ -78,7 +84,7 @@ def test_each_interpolation_kernel_over_many_tiles_and_threads(kernel, on_baseli
     check_interpolation(random.Random(0), input, kwargs)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="how PyTorch was compiled decides the last bit")
+@pytest.mark.skipif(not ON_X86, reason="how PyTorch was compiled decides the last bit")
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("antialias", [False, True])
 def test_the_weights_are_stocks_to_the_bit(mode, antialias):
@@ -104,6 +110,7 @@ def test_antialiasing_to_one_column_weighs_each_row_in_its_own_way():
 )
 @settings(max_examples=50)
 @given(rng=SEEDS)
+@only_on_x86
 def test_grid_sample(rank, mode, rng):
     input, grid, kwargs = draw_sampling(rng, rank, mode)
     note(f"{kwargs} on {input.dtype} {input.shape} {input.stride()}, grid {grid.shape} {grid.stride()}")
@@ -112,6 +119,7 @@ def test_grid_sample(rank, mode, rng):
 
 @pytest.mark.parametrize("layout", [torch.clone, channels_last])
 @pytest.mark.parametrize("shape", [(3, 3, 90, 101), (2, 7, 20, 30, 31)], ids=str)
+@only_on_x86
 def test_a_warp_has_the_same_bits_on_any_number_of_threads(shape, layout):
     rank, input = len(shape) - 2, layout(torch.randn(shape))
     theta = torch.eye(rank, rank + 1) + 0.2 * torch.randn(shape[0], rank, rank + 1)
@@ -146,6 +154,7 @@ def test_affine_grid(rng):
 
 
 @pytest.mark.parametrize("factor", [0.5, 2, 3])
+@only_on_x86
 def test_places_halfway_between_elements_pick_what_stock_picks(factor):
     image, theta = torch.randn(1, 1, 60, 84), torch.tensor([[[factor, 0, 1 / 84], [0, factor, 1 / 60]]])
 
@@ -179,6 +188,7 @@ def check_sampling_gradients(input, grid, kwargs, grad):
 @pytest.mark.parametrize("rank", [2, 3])
 @settings(max_examples=80)
 @given(rng=SEEDS)
+@only_on_x86
 def test_the_gradients_of_grid_sample(rank, rng):
     input, grid, kwargs = draw_sampling(rng, rank, "bilinear", 4000, [torch.float32])
     note(f"{kwargs} on {input.shape} {input.stride()}, grid {grid.shape} {grid.stride()}")
@@ -191,6 +201,7 @@ def test_the_gradients_of_grid_sample(rank, rng):
 
 
 @pytest.mark.parametrize("shape", [(3, 5, 90, 101), (2, 1, 20, 30, 31)], ids=str)
+@only_on_x86
 def test_a_warps_gradients_have_the_same_bits_on_any_number_of_threads(shape):
     rank, input, grad = len(shape) - 2, torch.randn(shape), torch.randn(shape)
     theta = (torch.eye(rank, rank + 1) + 0.2 * torch.randn(shape[0], rank, rank + 1)).requires_grad_()
@@ -206,6 +217,7 @@ def test_a_warps_gradients_have_the_same_bits_on_any_number_of_threads(shape):
 
 
 @pytest.mark.parametrize("padding", ["border", "reflection"])
+@only_on_x86
 def test_a_coordinate_that_is_not_finite_sends_its_gradient_where_it_read(padding):
     input, grid, grad = torch.randn(2, 1, 15, 50), torch.randn(2, 9, 16, 2), torch.randn(2, 1, 9, 16)
     grid[:, :3, 5, 0] = grid[:, 4, :3, 1] = torch.tensor([torch.nan, torch.inf, -torch.inf])
@@ -217,6 +229,7 @@ def test_a_coordinate_that_is_not_finite_sends_its_gradient_where_it_read(paddin
     assert not slopes[~grid.isfinite()].any()
 
 
+@only_on_x86
 def test_an_element_that_every_place_reads_gets_an_accurate_sum():
     input, grid, grad = (
         torch.ones(1, 2, 3, 3),
@@ -246,3 +259,13 @@ def test_the_gradient_of_affine_grid(rng):
     places = F.affine_grid(torch.eye(rank, rank + 1)[None], (1, *size[1:]), False)
     terms = (F.pad(places.double(), (0, 1), value=1).unsqueeze(-2) * grad.unsqueeze(-1)).flatten(1, -3)
     assert_sum(gradient, terms.sum(1), terms.abs().sum(1), terms.shape[1])
+
+
+def test_other_cpus_leave_to_stock_what_they_round_in_their_own_way(fresh_routes, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    x = torch.randn(2, 3, 32, 32)
+    with dnnl_ops.options(engine="simd"), dnnl_ops.record() as report:
+        dnnl_ops.functional.grid_sample(x, torch.rand(2, 32, 32, 2), align_corners=False)
+        for mode in ("bicubic", "bilinear"):
+            dnnl_ops.functional.interpolate(x, 40, mode=mode)
+    assert [row.engine for row in report.rows] == ["stock", "stock", "simd"]

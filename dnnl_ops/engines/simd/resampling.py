@@ -30,6 +30,8 @@ _VECTOR_CODE_FUSES = _PLAIN_CODE_FUSES or torch.backends.cpu.get_cpu_capability(
 def prepare(task: Task[Any]) -> Kernel:
     if max(*task.geometry.shape[2:], *task.geometry.output_shape[2:]) >= _LONGEST_SIDE:
         raise Declined("a side has 2^24 elements or more")
+    if platform.machine() != "x86_64" and _shows_rounding(task.geometry):
+        raise Declined("on this CPU, PyTorch rounds the coordinates in a way of its own")
     if isinstance(task.geometry, InterpolationGeometry):
         return _interpolate(task)
     if task.dtype not in _FLOATS:
@@ -37,6 +39,13 @@ def prepare(task: Task[Any]) -> Kernel:
     if task.backward and task.dtype is not torch.float32:
         raise Declined("PyTorch computes the gradients of grid_sample and affine_grid, except in float32")
     return _grid_sample(task) if isinstance(task.geometry, GridSampleGeometry) else _affine_grid(task)
+
+
+def _shows_rounding(geometry: Geometry) -> bool:
+    """Whether a coordinate's last bit can decide which element is read, or where an infinity turns to NaN."""
+    if isinstance(geometry, InterpolationGeometry):
+        return geometry.op.mode is Mode.CUBIC and not geometry.op.antialias
+    return isinstance(geometry, GridSampleGeometry)
 
 
 def _interpolate(task: Task[InterpolationGeometry]) -> Kernel:
