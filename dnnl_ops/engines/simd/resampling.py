@@ -42,9 +42,9 @@ def prepare(task: Task[Any]) -> Kernel:
 
 
 def _shows_rounding(geometry: Geometry) -> bool:
-    """Whether a coordinate's last bit can decide which element is read, or where an infinity turns to NaN."""
+    """Whether a coordinate's last bit can change an element or a weight by more than we promise."""
     if isinstance(geometry, InterpolationGeometry):
-        return geometry.op.mode is Mode.CUBIC and not geometry.op.antialias
+        return geometry.op.mode is Mode.CUBIC or geometry.op.antialias
     return isinstance(geometry, GridSampleGeometry)
 
 
