@@ -66,9 +66,10 @@ inline int tile_rows(i64 left) {
   return left > kTileRows + 3 ? kTileRows : left > kTileRows ? (left + 1) / 2 : left;
 }
 
-// Tile<rows, vectors>::run, for sizes that are known only at run time.
+// Tile<rows, vectors>::run, for sizes that are known only at run time. It is static, because GCC would
+// share one table between files whose anonymous Tiles have the same name.
 template <template <int, int> class Tile>
-inline auto tile_function(int rows, int vectors) {
+static auto tile_function(int rows, int vectors) {
   static constexpr auto kTable = with_indices<kTileRows * kTileVectors>([](auto... i) {
     return std::array{
         &Tile<decltype(i)::value / kTileVectors + 1, decltype(i)::value % kTileVectors + 1>::run...};
