@@ -257,6 +257,9 @@ def test_the_gradient_of_affine_grid(rng):
             functional.affine_grid(theta.requires_grad_(), size, False), theta, grad
         )
     assert engines(report, "backward") == {"simd"}
+    assert (
+        gradient.stride() == torch.autograd.grad(F.affine_grid(theta, size, False), theta, grad)[0].stride()
+    )
     places = F.affine_grid(torch.eye(rank, rank + 1)[None], (1, *size[1:]), False)
     terms = (F.pad(places.double(), (0, 1), value=1).unsqueeze(-2) * grad.unsqueeze(-1)).flatten(1, -3)
     assert_sum(gradient, terms.sum(1), terms.abs().sum(1), terms.shape[1])

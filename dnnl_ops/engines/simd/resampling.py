@@ -177,6 +177,8 @@ def _affine_grid(task: Task[Geometry]) -> Kernel:
         table = places()
         if fill(described, source.data_ptr(), target.data_ptr(), table.data_ptr(), threads()):
             raise out_of_memory()
+        if task.backward:  # PyTorch's is a transposed product.
+            target.data = target.mT.contiguous().mT
 
     return Kernel(run)
 
