@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from dnnl_ops.inference import formats
+from dnnl_ops.inference.backends.simd.convolution import axes_of, residual_of
 from dnnl_ops.inference.ir import Node
 from dnnl_ops.inference.runtime.builder import Builder
 from dnnl_ops.inference.runtime.packing import require_finite
@@ -24,14 +25,9 @@ def _pack(
 
 def lower(builder: Builder, node: Node) -> Value:
     source, pitch = builder.pixels(builder[node.inputs[0]], 1)
-    residual, residual_pitch = (
-        builder.pixels(builder.fitted(builder[node["residual"]], node.shape), 1)
-        if node["residual"]
-        else (None, 0)
-    )
+    residual, residual_pitch = residual_of(builder, node)
     target = builder.result(innermost(1, node.rank))
-    geometry = (node[name] for name in ("kernel", "stride", "padding", "dilation"))
-    axes = list(map(Axis, source.shape[2:], node.shape[2:], *geometry))
+    axes = axes_of(node, source.shape)
     problem = (
         (source.shape[:2], pitch, target.pitch(1), residual_pitch, bool(node["residual_last"])),
         ([Axis()] * (3 - len(axes)), axes, node["activation"] or IDENTITY),
