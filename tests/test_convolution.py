@@ -152,7 +152,7 @@ def test_a_gradient_penalty(images):
     assert "differentiated" in str(report) and min(calls(report)) > 0
 
 
-@pytest.mark.parametrize("patched", [{"forward"}, {"backward"}, {"forward", "backward"}], ids=str)
+@pytest.mark.parametrize("patched", ["forward", "backward", "forward and backward"])
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing(patched, reentrant, images):
     net = network()
