@@ -157,7 +157,16 @@ def _filters(random: Random) -> Call:
     return _call(f"conv{rank}d", x, kwargs, work, **tensors)
 
 
+def _linear(random: Random) -> Call:
+    rows, inputs, outputs = (log_uniform(random, least, 4096) for least in (1, 16, 16))
+    shapes = {"x": (rows, inputs), "w": (outputs, inputs), "b": (outputs,)}
+    tensors = {name: f"torch.randn{shape}" for name, shape in shapes.items()}
+    return Call("linear", tensors, {}, (rows + 16) * inputs * outputs // 16)
+
+
 def _convolution(random: Random) -> Call:
+    if random.random() < 0.1:
+        return _linear(random)
     rank = pick(random, RANKS)
     x = random_inputs.draw(random, rank, {"float32": 1}, batched=True)
     channels, elements = x.shape[1], x.planes * math.prod(x.sizes)

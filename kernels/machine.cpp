@@ -54,3 +54,11 @@ i64 dnnl_ops_multiply_add(i64 rounds, int threads) {
 }
 
 int dnnl_ops_best_isa(void) { return best_isa(); }
+
+int dnnl_ops_is_amd(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return 0;
+#endif
+}

@@ -17,6 +17,8 @@ DNNL_OPS_EXPORT int64_t dnnl_ops_multiply_add(int64_t rounds, int threads);
 /* The best build that this CPU can run: 0 for baseline, 1 for AVX2, 2 for AVX-512. */
 DNNL_OPS_EXPORT int dnnl_ops_best_isa(void);
 
+DNNL_OPS_EXPORT int dnnl_ops_is_amd(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -9,6 +9,7 @@ from typing import Any
 import torch.nn.functional
 
 import dnnl_ops.stock  # noqa: F401 (it must see torch's functions before we replace them)
+from dnnl_ops.engines.auto import linear
 from dnnl_ops.entrances.wrappers import wrap
 from dnnl_ops.problem.op import Signature
 from dnnl_ops.problem.ops import SIGNATURES, signature_for
@@ -91,6 +92,8 @@ def cover(families: Collection[str]) -> None:
     """Have the stand-ins of just these families in place. A name that another library holds is left to it."""
     for name in SIGNATURES:
         signature = signature_for(name, families)
+        if signature and name == "linear" and not linear.stock_is_slow():
+            signature = None
         on = signature is not None
         present = getattr(torch.nn.functional, name)
         if on and name not in _stand_ins and _is_torchs(present):

@@ -13,7 +13,7 @@ from dnnl_ops.native.convolution import Axis
 from dnnl_ops.native.elementwise import Activation
 
 LINEAR = "dnnl_ops_plan_linear"  # source, target, gate, residual, live
-BMM = "dnnl_ops_plan_bmm"  # left, right, target
+BMM = "dnnl_ops_plan_bmm"  # left, right, target, bias
 WINDOWS = "dnnl_ops_plan_windows"  # source, target, residual
 QUANTIZE = "dnnl_ops_plan_quantize"  # source, target
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dnnl_ops.problem.geometry import Geometry, Sizes
 
-Family = Literal["pooling", "padding", "convolution", "channels", "resampling"]
+Family = Literal["pooling", "padding", "convolution", "channels", "linear", "resampling"]
 Args = tuple[Any, ...]
 Size = int | tuple[int, ...] | list[int]
 Operands = Sequence[Tensor | None]  # an op's tensors beside its input, such as a weight or a grid

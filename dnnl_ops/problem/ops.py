@@ -5,10 +5,10 @@ A module has its `OPS`, and the `SIGNATURES` of the torch.nn.functional names th
 
 from collections.abc import Collection
 
-from dnnl_ops.problem import channels, convolution, padding, pooling, resampling
+from dnnl_ops.problem import channels, convolution, linear, padding, pooling, resampling
 from dnnl_ops.problem.op import Op, Signature
 
-_MODULES = (pooling, padding, convolution, channels, resampling)
+_MODULES = (pooling, padding, convolution, channels, linear, resampling)
 
 OPS: dict[str, Op] = {op.name: op for module in _MODULES for op in module.OPS}
 SIGNATURES: dict[str, Signature] = {
@@ -19,7 +19,7 @@ FAMILIES: dict[str, dict[str, Signature]] = {
     "pooling": pooling.SIGNATURES,
     "padding": padding.SIGNATURES,
     "filters": convolution.FILTERS,
-    "convolution": convolution.LAYERS | channels.SIGNATURES,
+    "convolution": convolution.LAYERS | channels.SIGNATURES | linear.LARGE,
     "resampling": resampling.SIGNATURES,
 }
 

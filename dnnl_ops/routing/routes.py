@@ -102,7 +102,8 @@ class OperandRoute(BackwardRoute):
     def launch(self, kernel: Kernel, grad: Tensor, input: Any, indices: object, operands: Operands) -> Tensor:
         _require_memory(grad, input, *operands)
         gradient = _empty(grad, *self._layout)
-        kernel.run(self.dense(grad), gradient, None, self._readable(input, kernel), operands)
+        source = None if self.task.operand == "bias" else self._readable(input, kernel)
+        kernel.run(self.dense(grad), gradient, None, source, operands)
         return gradient
 
 

@@ -60,7 +60,7 @@ DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_windows;
 DNNL_OPS_EXPORT DnnlOpsStep dnnl_ops_plan_quantize;
 
 /* [batch, batch, rows, depth] times [batch, batch, depth, columns], with any strides. The target's last is 1.
-   Operands: left, right, target. */
+   Operands: left, right, target, and a bias for each column or null. */
 typedef struct {
   int64_t batch[2], rows, columns, depth;
   int64_t left[4], right[4], target[3];

@@ -255,13 +255,18 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 9, 17), (13, 64, 65), (5, 513, 8), (193, 20, 33)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (7, 9, 17), (13, 64, 65), (5, 513, 8), (241, 20, 33), (9, 530, 272)], ids=str
+)
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_bmm(shape, layout):
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_bmm(shape, layout, has_bias):
     rows, depth, columns = shape
     left, right = map(LAYOUTS[layout], (torch.randn(2, 3, rows, depth), torch.randn(2, 3, depth, columns)))
     left[0, 0, 0, 0] = math.nan
     target = spaced(torch.zeros(2, 3, rows, columns))
     problem = matmul.Bmm((2, 3), rows, columns, depth, left.stride(), right.stride(), target.stride()[:3])
-    result = run(matmul.BMM, problem, [left, right, target], 2)
-    assert_sums(result, left.double() @ right.double(), left.double().abs() @ right.double().abs(), depth)
+    bias = torch.randn(columns) * has_bias
+    result = run(matmul.BMM, problem, [left, right, target, bias if has_bias else None], 2)
+    left, right = left.double(), right.double()
+    assert_sums(result, left @ right + bias, left.abs() @ right.abs() + bias.abs(), depth + 1)

@@ -7,7 +7,7 @@ engine, or is empty. It does not count under the aten patch or on the device, wh
 
 from types import ModuleType
 
-from dnnl_ops.engines.auto import channels, convolution, padding, pooling, resampling
+from dnnl_ops.engines.auto import channels, convolution, linear, padding, pooling, resampling
 from dnnl_ops.problem.op import Family
 
 RULES: dict[Family, ModuleType] = {
@@ -15,5 +15,6 @@ RULES: dict[Family, ModuleType] = {
     "padding": padding,
     "convolution": convolution,
     "channels": channels,
+    "linear": linear,
     "resampling": resampling,
 }

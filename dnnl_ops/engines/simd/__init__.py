@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnnl_ops.engines import Kernel, Task
-from dnnl_ops.engines.simd import channels, convolution, padding, pooling, resampling
+from dnnl_ops.engines.simd import channels, convolution, linear, padding, pooling, resampling
 from dnnl_ops.native.library import floor
 from dnnl_ops.problem.op import Family
 
@@ -16,6 +16,7 @@ _PREPARE: dict[Family, Callable[[Task[Any]], Kernel]] = {
     "padding": padding.prepare,
     "convolution": convolution.prepare,
     "channels": channels.prepare,
+    "linear": linear.prepare,
     "resampling": resampling.prepare,
 }
 

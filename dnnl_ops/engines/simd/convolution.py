@@ -100,4 +100,4 @@ def _bias_gradient(task: Task[ConvolutionGeometry]) -> Kernel:
     def run(grad: Tensor, target: Tensor, indices: object, input: object, operands: object) -> None:
         _check(add(grad, target), "the gradient")
 
-    return Kernel(run, strided=True)
+    return Kernel(run)

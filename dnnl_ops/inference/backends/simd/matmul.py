@@ -64,6 +64,7 @@ def _matmul(builder: Builder, node: Node) -> Value:
         left,
         right,
         target,
+        None,
     )
     return result
 
