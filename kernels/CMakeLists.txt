@@ -29,6 +29,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp filters/*.cpp padding/*.cpp pooling/*.
 file(GLOB steps CONFIGURE_DEPENDS */*.cpp)
 list(REMOVE_ITEM steps ${sources})
 set_source_files_properties(${steps} machine.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+# GCC interleaves the chains of `store_each` only if it schedules before it allocates registers.
+set_property(SOURCE attention/attention.cpp elementwise/activation.cpp APPEND PROPERTY COMPILE_OPTIONS
+             "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>" "$<$<CXX_COMPILER_ID:GNU>:-fsched-pressure>")
 # Parsing the headers takes longer than compiling most files, so the files of these folders are compiled as one.
 option(CMAKE_UNITY_BUILD "Turn off to compile only the files that you change" ON)
 foreach(folder padding pooling resampling)

@@ -72,3 +72,4 @@ class Attention(NamedTuple):
     scale: float
     mask: Mask = Mask()
     cache_type: int = TYPES[torch.float32]
+    rounds: bool = False

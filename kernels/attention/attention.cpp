@@ -101,10 +101,14 @@ struct Block {
     const Floats end = first_lanes(masked(last), count - last, nothing);
     Floats top = at_least(nothing, end);
     store(row + last, end);
-    for (i64 i = 0; i < last; i += kWidth) {
-      const Floats v = masked(i);
-      store(row + i, v), top = at_least(top, v);
-    }
+    const auto pass = [&](auto score) {
+      store_each(row, last, [&](i64 i) {
+        const Floats v = score(i);
+        top = at_least(top, v);
+        return v;
+      });
+    };
+    conditional || live ? pass(masked) : pass([=](i64 i) { return get(row + i) * factor; });
     return largest(top);
   }
 
@@ -116,10 +120,12 @@ struct Block {
     for (i64 r = 0, row = tile.begin; row < tile.end; ++r, ++row) {
       const float top = std::max(raised[r], is_first ? -FLT_MAX : tops[row]);
       Floats total{};
-      for (float *at = scores + r * kPitch, *end = at + keys.size(); at < end; at += kWidth) {
-        const Floats weights = exp_nonpositive(get(at) - top);
-        store(at, weights), total += weights;
-      }
+      float* const own = scores + r * kPitch;
+      store_each(own, keys.size(), [&](i64 i) {
+        const Floats weights = two_to((get(own + i) - top) * float(M_LOG2E));
+        total += weights;
+        return weights;
+      });
       if (!is_first) {
         const Floats shrink = exp_nonpositive(splat(tops[row] - top));
         total += totals[row] * shrink;
@@ -179,7 +185,8 @@ int dnnl_ops_plan_attention(const void* problem, void* const* operands, int thre
   const auto& p = *static_cast<const PlanAttention*>(problem);
   const auto* live = static_cast<const uint8_t*>(operands[PLAN_LIVE_QUERIES]);
   const i64 group = p.heads / p.key_heads, rows = p.queries * group, heads = p.batch * p.key_heads;
-  const bool packs = rows > kRows || operands[PLAN_LIVE_KEYS] || p.width % kWidth || p.value_width % kWidth;
+  const bool packs =
+      rows > kRows || p.rounds || operands[PLAN_LIVE_KEYS] || p.width % kWidth || p.value_width % kWidth;
   // Masks make the tasks unequal. Each is a whole head if there are many.
   const Pieces blocks(rows, kBlockRows, kRows);
   const i64 parts = std::min(blocks.count, threads == 1 ? 1 : ceil_div(8 * threads, heads));

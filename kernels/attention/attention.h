@@ -30,6 +30,7 @@ typedef struct {
   double scale;
   PlanMask mask;
   int64_t cache_type; /* of the keys and values: PLAN_FLOAT32, PLAN_BFLOAT16 or PLAN_FLOAT16 */
+  int64_t rounds;     /* whether the factors of both products are rounded to bfloat16 */
 } PlanAttention;
 
 /* The operands. All after the target are optional. The last two are dense bools, [batch, length]: a dead

@@ -12,7 +12,16 @@ i64 live_size(const PlanAttention& p) { return round_up(2 * ceil_div(p.keys, kWo
 i64 converted_size(const PlanAttention& p) {
   return p.cache_type == PLAN_FLOAT32 ? 0 : kSlots * std::max(p.width, p.value_width);
 }
+i64 rounded_pitch(const PlanAttention& p) { return p.rounds * round_up(p.width, 2 * kWidth) / 2; }
 i64 keys_size(const PlanAttention& p) { return round_up(p.keys, kColumns) * p.width; }
+
+// Rounding could carry the bits of some NaNs into the sign.
+Bits rounded(Floats v) { return round_to_bfloat16(Bits(v == v ? v : splat(NAN))); }
+
+// Weights are from 0 to 1. If one is NaN, so is the total that divides its row.
+KERNEL void round_weights(float* row, i64 count) {
+  for (i64 i = 0; i < count; i += kWidth) store(row + i / 2, upper_halves(Bits(get(row + i)) + 0x8000));
+}
 
 // Lane i of the result is the total of sums[i].
 template <int Count>
@@ -29,7 +38,7 @@ Floats totals(const Floats (&sums)[Count]) {
 }  // namespace
 
 i64 Head::size(const PlanAttention& p, bool packs) {
-  return live_size(p) + converted_size(p) +
+  return live_size(p) + converted_size(p) + kSlots * rounded_pitch(p) +
          (packs ? keys_size(p) + p.keys * round_up(p.value_width, kWidth) : 0);
 }
 
@@ -39,7 +48,8 @@ Head::Head(const PlanAttention& p, void* const* operands, bool packs, float* mem
       packs_(packs),
       live_(reinterpret_cast<Word*>(memory)),
       converted_(memory + live_size(p)),
-      packed_keys_(converted_ + converted_size(p)),
+      rounded_(converted_ + converted_size(p)),
+      packed_keys_(rounded_ + kSlots * rounded_pitch(p)),
       packed_values_(packs ? packed_keys_ + keys_size(p) : nullptr) {}
 
 void Head::load(i64 batch, i64 key_head) {
@@ -74,18 +84,38 @@ inline void Head::fetch(int operand, i64 offset, i64 count) const {
   for (i64 i = 0; i < count * size; i += matmul::kLine) prefetch_ahead(operands_[operand], offset * size + i);
 }
 
+inline const float* Head::factor(const float* run, i64 slot) const {
+  if (!p_.rounds) return run;
+  const i64 width = p_.width;
+  float* to = rounded_ + slot * rounded_pitch(p_);
+  for (i64 d = 0; d < width; d += kWidth) store(to + d / 2, upper_halves(rounded(get(run + d, width - d))));
+  return to;
+}
+
+inline void Head::pack_values(i64 first, i64 count) {
+  const i64 width = p_.value_width, pitch = round_up(width, kWidth);
+  const bool rounds = p_.rounds;
+  float* to = packed_values_ + steps(first) * pitch;
+  for (i64 i = first, end = first + count; i < end; i += 1 + rounds, to += pitch) {
+    const float* even = is_live(i) ? value(i, 0) : nullptr;
+    const float* odd = rounds && i + 1 < end && is_live(i + 1) ? value(i + 1, 1) : nullptr;
+    for (i64 d = 0; d < width; d += kWidth) {
+      const auto part = [&](const float* from) { return from ? get(from + d, width - d) : Floats{}; };
+      store(to + d, rounds ? rounded(part(even)) >> 16 | (rounded(part(odd)) & 0xffff0000) : Bits(part(even)));
+    }
+  }
+}
+
 KERNEL void Head::pack() {
-  const i64 width = p_.value_width, pitch = round_up(width, kWidth), count = keys_.size();
+  const i64 depth = steps(p_.width), count = keys_.size();
   for (i64 first = 0; first < count; first += kColumns) {
     const float* runs[kColumns];
     const i64 some = std::min(kColumns, count - first);
-    for (i64 i = 0; i < some; ++i) runs[i] = is_live(first + i) ? key(first + i, i) : nullptr;
-    matmul::pack_columns(runs, some, p_.width, packed_keys_ + first * p_.width, kColumns);
-    for (i64 i = 0; i < some; ++i) {
-      const float* from = runs[i] ? value(first + i, 0) : nullptr;
-      float* to = packed_values_ + (first + i) * pitch;
-      for (i64 d = 0; d < width; d += kWidth) store(to + d, from ? get(from + d, width - d) : Floats{});
-    }
+    for (i64 i = first; i < first + some; ++i)
+      fetch(PLAN_KEY, key_ + i * p_.key[2], p_.width), fetch(PLAN_VALUE, value_ + i * p_.value[2], p_.value_width);
+    for (i64 i = 0; i < some; ++i) runs[i] = is_live(first + i) ? factor(key(first + i, i), i) : nullptr;
+    matmul::pack_columns(runs, some, depth, packed_keys_ + first * depth, kColumns);
+    pack_values(first, some);
   }
 }
 
@@ -126,36 +156,37 @@ KERNEL void Head::score_in_place(const float* const* queries, i64 rows, Span som
   }
 }
 
-void Head::score(const float* const* queries, i64 rows, Span some, float* scores, i64 pitch) const {
+KERNEL void Head::score(const float* const* queries, i64 rows, Span some, float* scores, i64 pitch) const {
   if (!packs_) return score_in_place(queries, rows, some, scores, pitch);
   matmul::Tile tile;
-  tile.panel_pitch = kColumns, tile.depth = p_.width;
+  tile.panel_pitch = kColumns, tile.depth = steps(p_.width);
   tile.start = matmul::kZeros, tile.start_pitch = 0, tile.sums_pitch = pitch;
-  for (i64 r = 0; r < rows; ++r) tile.rows[r] = queries[r];
+  for (i64 r = 0; r < rows; ++r) tile.rows[r] = factor(queries[r], r);
   for (i64 key = some.begin, end; key < some.end; key = end) {
     const i64 lane = key % kColumns;
     end = std::min(key - lane + kColumns, some.end);
-    tile.panel = packed_keys_ + (key - lane) * p_.width + lane, tile.sums = scores + (key - some.begin);
-    matmul::multiply(tile, rows, ceil_div(end - key, kWidth));
+    tile.panel = packed_keys_ + (key - lane) * tile.depth + lane, tile.sums = scores + (key - some.begin);
+    multiply(tile, rows, ceil_div(end - key, kWidth));
   }
 }
 
-void Head::weigh(const float* weights, i64 pitch, i64 rows, Span some, float* sums, bool is_first) const {
+void Head::weigh(float* weights, i64 pitch, i64 rows, Span some, float* sums, bool is_first) const {
   const i64 width = round_up(p_.value_width, kWidth);
   matmul::Tile tile;
   const bool converts = !packs_ && p_.cache_type != PLAN_FLOAT32;
   tile.panel_pitch = packs_ || converts ? width : p_.value[2], tile.sums_pitch = width;
   tile.panel_bytes = kColumns * sizeof(float);
-  for (i64 first = some.begin; first < some.end; first += tile.depth, is_first = false) {
-    tile.depth = converts ? std::min(kSlots, some.end - first) : some.size();
-    tile.start_pitch = is_first ? 0 : width;
-    const float* values = packs_ ? packed_values_ + first * width : value(first, 0);
-    for (i64 i = 1; converts && i < tile.depth; ++i) value(first + i, i);
+  for (i64 r = 0; p_.rounds && r < rows; ++r) round_weights(weights + r * pitch, some.size());
+  for (i64 first = some.begin, count; first < some.end; first += count, is_first = false) {
+    count = converts ? std::min(kSlots, some.end - first) : some.size();
+    tile.depth = steps(count), tile.start_pitch = is_first ? 0 : width;
+    const float* values = packs_ ? packed_values_ + steps(first) * width : value(first, 0);
+    for (i64 i = 1; converts && i < count; ++i) value(first + i, i);
     for (i64 r = 0; r < rows; ++r) tile.rows[r] = weights + r * pitch + (first - some.begin);
     for (i64 d = 0, vectors; d < width; d += vectors * kWidth) {
       vectors = matmul::next_vectors(rows, (width - d) / kWidth);
       tile.panel = values + d, tile.sums = sums + d, tile.start = is_first ? matmul::kZeros : tile.sums;
-      matmul::multiply(tile, rows, vectors);
+      multiply(tile, rows, vectors);
     }
   }
 }

@@ -25,7 +25,8 @@ class Head {
   // In these two, `some` counts from keys().begin, and starts at a whole vector.
   void score(const float* const* queries, i64 rows, Span some, float* scores, i64 pitch) const;
   // Adds to `sums`, or replaces them if `is_first`. Their pitch is the values' width in whole vectors.
-  void weigh(const float* weights, i64 pitch, i64 rows, Span some, float* sums, bool is_first) const;
+  // It may overwrite the weights.
+  void weigh(float* weights, i64 pitch, i64 rows, Span some, float* sums, bool is_first) const;
 
  private:
   // The float32 values of a key or a value: where they lie, or else converted into a slot of `converted_`.
@@ -38,6 +39,14 @@ class Head {
   const float* read(int operand, i64 offset, i64 count, i64 slot) const;
   void fetch(int operand, i64 offset, i64 count) const;
   void pack();
+  void pack_values(i64 first, i64 count);
+  // A key or a query as the products take it: itself, or else as Pairs in a slot of `rounded_`.
+  const float* factor(const float* run, i64 slot) const;
+  void multiply(const matmul::Tile& tile, i64 rows, i64 vectors) const {
+    p_.rounds ? matmul::multiply<matmul::Pair>(tile, rows, vectors) : matmul::multiply(tile, rows, vectors);
+  }
+  // The steps in depth that so many values take.
+  i64 steps(i64 count) const { return (count + p_.rounds) >> p_.rounds; }
   void score_in_place(const float* const* queries, i64 rows, Span some, float* scores, i64 pitch) const;
   bool is_live(i64 key) const { return !has_holes_ || live_[key / kWordKeys] >> key % kWordKeys & 1; }
 
@@ -45,7 +54,7 @@ class Head {
   void* const* operands_;
   const bool packs_;
   Word* live_;
-  float *converted_, *packed_keys_, *packed_values_;
+  float *converted_, *rounded_, *packed_keys_, *packed_values_;
   i64 key_ = 0, value_ = 0;  // the offsets of the first live ones
   i64 batch_ = -1, key_head_ = -1;
   Span keys_{};

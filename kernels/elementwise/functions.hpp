@@ -92,14 +92,28 @@ inline Floats log_one_plus(Floats x) {
   return log(sum) + (x < 0x1p24f ? (x - (sum - 1)) / sum : Floats{});
 }
 
-// The chance that a normal variable exceeds t >= 0, within 1e-7. The first series is its binary logarithm.
-inline Floats normal_tail(Floats t) {
-  const Floats power = at_least(polynomial(t, -1, -1.15110521f, -0.459208197f, -0.0524961788f, 7.06342091e-3f,
-                                           -1.36937017e-4f, -1.86179955e-4f, 3.9377628e-5f, -2.83490733e-6f),
-                                splat(-127.f));
-  const Floats rounded = power + kRounder;
+// 2^x for x up to 0. It is 0 from -126.5 down.
+inline Floats two_to(Floats x) {
+  const Floats power = at_least(x, splat(-127.f)), rounded = power + kRounder;
   return power_of_two(rounded) * polynomial(power - (rounded - kRounder), 1, 0.693146978f, 0.24022242f,
                                             0.0555073376f, 9.671518e-3f, 1.32647425e-3f);
+}
+
+// The chance that a normal variable exceeds t >= 0, within 1e-7. The first series is its binary logarithm.
+inline Floats normal_tail(Floats t) {
+  return two_to(polynomial(t, -1, -1.15110521f, -0.459208197f, -0.0524961788f, 7.06342091e-3f, -1.36937017e-4f,
+                           -1.86179955e-4f, 3.9377628e-5f, -2.83490733e-6f));
+}
+
+// Stores f(i) at each vector i before `end`. A series is one long chain of steps, so four go side by side.
+template <class F>
+inline void store_each(float* to, i64 end, F f) {
+  i64 i = 0;
+  for (; i + 3 * kWidth < end; i += 4 * kWidth) {
+    const Floats results[] = {f(i), f(i + kWidth), f(i + 2 * kWidth), f(i + 3 * kWidth)};
+    UNROLL for (int k = 0; k < 4; ++k) store(to + i + k * kWidth, results[k]);
+  }
+  for (; i < end; i += kWidth) store(to + i, f(i));
 }
 
 inline Floats erf(Floats x) {

@@ -76,6 +76,7 @@ class Worker {
       const i64 row = layer_.row(band.begin + i), offset = row * layer_.p.source_pitch;
       if constexpr (kEncodes) {
         char* to = reinterpret_cast<char*>(sums_ + kBandRows * kColumns) + i * depth_ * sizeof(Cell);
+        if (layer_.source && i + kRowsAhead < band.size()) fetch_row(layer_.row(band.begin + i + kRowsAhead));
         layer_.encoded_row ? layer_.encoded_row(row, to)
                            : encode(weights_, layer_.source + offset, weights_.depth, to);
         rows_[i] = reinterpret_cast<Cell*>(to);
@@ -127,6 +128,13 @@ class Worker {
   }
 
  private:
+  static constexpr i64 kRowsAhead = 3;
+
+  void fetch_row(i64 row) const {
+    for (i64 at = 0; at < weights_.depth * i64(sizeof(float)); at += kLine)
+      prefetch_ahead(layer_.source + row * layer_.p.source_pitch, at);
+  }
+
   const char* panel(i64 index) const {
     return static_cast<const char*>(weights_.panels) + index * panel_bytes_;
   }

@@ -87,7 +87,7 @@ KERNEL void multiply_tile(const Tile& tile) {
 // Shapes up to kVectors are that many vectors. The next is a panel that fetches ahead, and the last is wide.
 template <class Cell, int Rows, int Shape>
 constexpr auto tile_of_shape() {
-  constexpr int kLeast = std::is_same_v<Cell, float> ? 1 : kVectors;
+  constexpr int kLeast = sizeof(Cell) == sizeof(float) ? 1 : kVectors;
   constexpr int kCount =
       Shape > kVectors + 1 ? most_panels(Rows) * kVectors : std::clamp(Shape, kLeast, kVectors);
   return &multiply_tile<Cell, Rows, kCount, Shape == kVectors + 1>;

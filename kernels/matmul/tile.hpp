@@ -37,7 +37,7 @@ struct Tile {
 
 alignas(64) inline constexpr float kZeros[most_panels(1) * kColumns] = {};
 
-// `vectors` are those of one panel or of most_panels(rows). Only float32 can take part of a panel.
+// `vectors` are those of one panel or of most_panels(rows). Only floats and Pairs can take part of a panel.
 // A panel of BFloat16 holds Pairs too, and is multiplied with rows of floats.
 template <class Cell = float>
 void multiply(const Tile& tile, i64 rows, i64 vectors);

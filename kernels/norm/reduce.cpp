@@ -62,6 +62,23 @@ void reduce_across(const PlanReduction& p, void* const* operands, i64 from, i64 
   });
 }
 
+// The same for sums of adjacent floats, as over an image's pixels. Only short runs are summed in float32.
+KERNEL void sum_across(const PlanReduction& p, const float* from, float* to, i64 step, i64 count) {
+  constexpr i64 kShort = 16;
+  double sums[kRun] = {};
+  for (i64 first = 0; first < p.sizes[1]; first += kShort) {
+    for (i64 i = 0; i < count; i += kWidth) {
+      Floats run{};
+      for (i64 r = first; r < std::min(first + kShort, p.sizes[1]); ++r)
+        run += get(from + r * p.source[1] + i, count - i);
+      using Doubles = Vec<double, kWidth>;
+      store(sums + i, load<Doubles>(sums + i) + __builtin_convertvector(run, Doubles));
+    }
+  }
+  const double divisor = p.kind == PLAN_MEAN ? p.sizes[1] : 1;
+  for (i64 i = 0; i < count; ++i) to[i * step] = sums[i] / divisor;
+}
+
 // One result, or one running sum.
 template <class A>
 void reduce_along(const PlanReduction& p, void* const* operands, i64 from, i64 to) {
@@ -110,6 +127,9 @@ int dnnl_ops_plan_reduce(const void* problem, void* const* operands, int threads
             reduce_floats(p, static_cast<const float*>(operands[0]) + from);
       else if (along)
         (is_float ? reduce_along<float> : reduce_along<i64>)(p, operands, from, to);
+      else if (is_float && p.source[across] == 1 && (p.kind == PLAN_SUM || p.kind == PLAN_MEAN))
+        sum_across(p, static_cast<const float*>(operands[0]) + from, static_cast<float*>(operands[1]) + to,
+                   p.target[across], run.size());
       else
         (is_float ? reduce_across<float> : reduce_across<i64>)(p, operands, from, to, across, run.size());
     }

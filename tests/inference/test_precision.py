@@ -297,3 +297,27 @@ def test_a_model_that_another_library_quantized_runs_as_written():
         fast = dnnl_ops.optimize(model, precision="int8")
         assert torch.equal(fast(x), model(x))
         assert ["quantized by another library" in row.reason for row in rows_of(fast, x)] == [True]
+
+
+def test_attention_is_in_bfloat16_where_that_is_faster(monkeypatch):
+    monkeypatch.setattr(matmul, "has_fast_bfloat16", lambda: True)
+    layer, x = nn.Linear(64, 64), torch.randn(3, 70, 64)
+    model = Wired(lambda self, x: F.scaled_dot_product_attention(*[self.a(x)[:, None]] * 3), a=layer)
+    for precision, kernel in (("float32", "attention"), ("bfloat16", "attention in bfloat16")):
+        fast = dnnl_ops.optimize(model, precision=precision)
+        with dnnl_ops.record() as report:
+            result = fast(x)
+        assert error(result, model(x)) < 0.01 and f"simd: {kernel}" in {row.reason for row in report.rows}
+        assert torch.equal(fast(x[1:2]), result[1:2])
+
+
+def test_the_layers_that_int8_suits_least_retreat_first():
+    layers = {name: nn.Linear(256, 256, bias=False) for name in ("good", "poor")}
+    x = torch.randn(8, 256)
+    outliers = x * (1 + 30 * (torch.arange(256) % 64 == 0))
+    most = 0.95 * layers["poor"](outliers)
+    model = Wired(lambda self, x, y, z: (self.good(x), self.poor(y) - z), **layers)
+    fast = dnnl_ops.optimize(model, precision="int8")
+    assert error(fast(x, outliers, most)[1], model(x, outliers, most)[1]) < 0.15
+    first, second = kernels(fast, x, outliers, most)
+    assert first == "linear in int8" and second.endswith("as the result was too far off in int8")

@@ -34,7 +34,9 @@ def operands_of(shape, batch=2):
     return [spaced(torch.randn(batch, *size)).transpose(1, 2) for size in sizes]
 
 
-def check(query, key, value, addends=(), conditions=(), comparisons=(), live=(None, None), **options):
+def check(
+    query, key, value, addends=(), conditions=(), comparisons=(), live=(None, None), rounds=False, **options
+):
     (batch, heads, queries, width), (_, key_heads, keys, value_width) = query.shape, value.shape
     pairs, scale = (batch, heads, queries, keys), width**-0.5
 
@@ -53,10 +55,11 @@ def check(query, key, value, addends=(), conditions=(), comparisons=(), live=(No
     tensors = [query, key, value, spaced(torch.full((batch, heads, queries, value_width), 7.0))]
     sizes = batch, heads, key_heads, queries, keys, width, value_width
     problem = native.Attention(
-        *sizes, *(tensor.stride()[:3] for tensor in tensors), scale, mask, TYPES[key.dtype]
+        *sizes, *(tensor.stride()[:3] for tensor in tensors), scale, mask, TYPES[key.dtype], rounds
     )
     result = run(native.ATTENTION, problem, [*tensors, *masks, *compared[0][:2], *compared[1][:2], *live], 3)
 
+    query, key, value = (x.bfloat16() if rounds else x for x in (query, key, value))
     query, key, value = (x.double().repeat_interleave(heads // x.shape[1], 1) for x in (query, key, value))
     allowed = torch.ones(pairs, dtype=torch.bool).tril(0 if mask.causal else keys)
     for condition in [*conditions, *(left <= right + offset for left, right, offset in comparisons)]:
@@ -74,7 +77,8 @@ def check(query, key, value, addends=(), conditions=(), comparisons=(), live=(No
         exact = exact.where(live[0][:, None, :, None], 7)
     # An error in a score is a relative one in its weight.
     score_error = (query.abs() @ key.abs().mT * scale).nan_to_num(0, 0).amax(-1, keepdim=True) * 2
-    assert_within(result, exact, (8 + score_error) * EPS * (weights @ value.abs()).nan_to_num(0))
+    share = (8 + score_error) * EPS + rounds * 2**-8  # It rounds the weights too.
+    assert_within(result, exact, share * (weights @ value.abs()).nan_to_num(0))
 
 
 @each_shape
@@ -100,6 +104,19 @@ def test_padding_and_rows_that_see_nothing(shape, options):
 def test_narrow_keys_and_values(shape, dtype):
     query, key, value = operands_of(shape)
     check(query, spaced(key.to(dtype)), value.to(dtype), conditions=[torch.arange(shape[3]) >= shape[3] // 3])
+
+
+@each_shape
+def test_products_in_bfloat16(shape):
+    query, key, value = operands_of(shape)
+    check(query, key, value, rounds=True)
+    check(query, key.bfloat16(), value.bfloat16(), rounds=True, causal=True)
+    check(query, key, value, rounds=True, conditions=[torch.arange(shape[3]) >= shape[3] // 3], fill=LEAST)
+    live = torch.rand(2, shape[3]) < 0.6
+    key.transpose(1, 2)[~live] = value.transpose(1, 2)[~live] = math.nan
+    check(query, key, value, rounds=True, live=(None, live))
+    query[0, 0, 0, 0] = key[1, 0, 0, 0] = value[1, -1, -1, -1] = math.nan
+    check(query, key, value, rounds=True)
 
 
 @each_shape

@@ -5,17 +5,17 @@ counts the changes to each dictionary, and reading those counts is ten times qui
 """
 
 import gc
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter, is_
-from types import CellType, CodeType, FunctionType
+from operator import attrgetter
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 from torch import nn
 
+from dnnl_ops.inference.capture.readings import ABSENT, ANYTHING, FIELDS, Dictionary, Fields, is_immutable
 from dnnl_ops.inference.weights import Weight, Weights, is_plain
 from dnnl_ops.native.watch import Snapshot
 from dnnl_ops.torch_private.guards import Access, Condition, Guard, Path
@@ -27,12 +27,6 @@ from dnnl_ops.torch_private.modules import (
     version_spans,
 )
 
-_ABSENT, _ANYTHING = object(), object()
-_ATOMS = (type(None), bool, int, float, str, torch.dtype)
-_FIELDS = {
-    FunctionType: ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "__name__"),
-    CellType: ("cell_contents",),
-}
 _MOST_CHANGES = 8
 _needs_gradient = attrgetter("tensor.requires_grad")
 
@@ -41,28 +35,6 @@ Entry = tuple[int, Any]  # the id of a dictionary, and a key
 
 class _Unwatched(Exception):
     """A path goes through something that can change unseen."""
-
-
-@dataclass
-class _Dictionary:
-    live: dict[Any, Any]
-    values: dict[Any, Any] = field(default_factory=dict)
-    keys: list[Any] | None = None  # if they all matter
-
-    def holds(self) -> bool:
-        if self.keys is not None and self.keys != list(self.live):
-            return False
-        return all(_is_same(self.live.get(key, _ABSENT), value) for key, value in self.values.items())
-
-
-def _is_same(now: Any, before: Any) -> bool:
-    if before is _ANYTHING:
-        return now is not _ABSENT
-    return now is before or (_is_immutable(before) and _is_immutable(now) and repr(now) == repr(before))
-
-
-def _is_immutable(value: Any) -> bool:
-    return all(map(_is_immutable, value)) if type(value) is tuple else type(value) in _ATOMS
 
 
 class Watch:
@@ -79,10 +51,10 @@ class Watch:
             for registry in REGISTRIES[:2]
         }
         self._objects: dict[int, Any] = dict(self._modules)  # whose classes are watched
-        self._dictionaries: dict[int, _Dictionary] = {}
+        self._dictionaries: dict[int, Dictionary] = {}
         self._found: dict[Path, Any] = {}
         self._weights: dict[tuple[int, str], Weight] = {}
-        self._fields: dict[str, dict[int, tuple[Any, Any]]] = defaultdict(dict)
+        self._fields = Fields()
         self.globals: dict[str, Any] = {}  # those of the traced function: the modules that Dynamo imports
         self.probes: list[Callable[[], Any]] = []  # of anything else that a trace has read
 
@@ -108,11 +80,11 @@ class Watch:
             if guard.detail is None:
                 watched.keys = list(value)
             else:
-                watched.values.setdefault(guard.detail, _ANYTHING if guard.detail in value else _ABSENT)
+                watched.values.setdefault(guard.detail, ANYTHING if guard.detail in value else ABSENT)
         elif condition is Condition.CODE and type(value) is FunctionType:
-            self._field(value, "__code__")
+            self._fields.read(value, "__code__")
         elif condition is Condition.VALUE:
-            return _is_immutable(value) or type(value) is CodeType
+            return is_immutable(value) or type(value) is CodeType
         elif condition is Condition.TYPE:
             self._objects[id(value)] = value
         return condition is not Condition.TENSOR
@@ -160,16 +132,16 @@ class Watch:
         self._objects[id(owner)] = owner
         return type(owner)
 
-    def _watch(self, dictionary: Any) -> _Dictionary:
+    def _watch(self, dictionary: Any) -> Dictionary:
         # A change in an OrderedDict's order leaves no mark. Empty ones hold hooks, and are in many guards.
         if type(dictionary) is not dict and (type(dictionary) is not OrderedDict or dictionary):
             raise _Unwatched
-        return self._dictionaries.setdefault(id(dictionary), _Dictionary(dictionary))
+        return self._dictionaries.setdefault(id(dictionary), Dictionary(dictionary))
 
     def _item(self, dictionary: Any, key: Any, peek: bool = False) -> Any:
-        watched, value, name = self._watch(dictionary), dictionary.get(key, _ABSENT), (id(dictionary), key)
+        watched, value, name = self._watch(dictionary), dictionary.get(key, ABSENT), (id(dictionary), key)
         if id(dictionary) in self._registries and name not in self._volatile and is_plain(value):
-            watched.values[key] = _ANYTHING
+            watched.values[key] = ANYTHING
             if name not in self._weights:
                 self._weights[name] = Weight.at(dictionary, key, self._registries[id(dictionary)] + key)
             return self._weights[name]
@@ -182,15 +154,12 @@ class Watch:
         watched.values[key] = value
         return value
 
-    def _field(self, owner: Any, name: str) -> Any:
-        return self._fields[name].setdefault(id(owner), (owner, getattr(owner, name)))[1]
-
     def _attribute(self, owner: Any, name: str, peek: bool = False, only_presence: bool = False) -> Any:
-        if name in _FIELDS.get(type(owner), ()):
-            return self._field(owner, name)
+        if name in FIELDS.get(type(owner), ()):
+            return self._fields.read(owner, name)
         if isinstance(owner, type):
             if name in ("__dict__", "__mro__", "__name__"):
-                return _namespace(owner) if name == "__dict__" else self._field(owner, name)
+                return _namespace(owner) if name == "__dict__" else self._fields.read(owner, name)
             places, kind = list(map(_namespace, owner.__mro__[:-1])), type(owner)
         else:
             kind = self._class_of(owner)
@@ -205,14 +174,14 @@ class Watch:
         # Dynamo has traced through any `__getattribute__`, so what counts is what `object`'s would find.
         for place in places:
             if name in place and only_presence:
-                return self._watch(place).values.setdefault(name, _ANYTHING)
-            if (found := self._item(place, name, peek)) is not _ABSENT:
+                return self._watch(place).values.setdefault(name, ANYTHING)
+            if (found := self._item(place, name, peek)) is not ABSENT:
                 if place is not places[0] and type(found) is not FunctionType and hasattr(found, "__get__"):
                     raise _Unwatched
                 return found
         if not only_presence or getattr(kind, "__getattr__", None) not in (None, nn.Module.__getattr__):
             raise _Unwatched
-        return _ABSENT
+        return ABSENT
 
     def start(self, traced: Iterable[CodeType]) -> None:
         """After the trace. Dynamo takes the methods of modules as fixed, so these are watched here."""
@@ -226,11 +195,11 @@ class Watch:
         for base in {base for kind in {*map(type, self._modules.values())} for base in kind.__mro__[:-1]}:
             namespace = _namespace(base)
             for name in names:
-                value = namespace.get(name, _ABSENT)
-                if value is _ABSENT or hasattr(value, "__get__"):
+                value = namespace.get(name, ABSENT)
+                if value is ABSENT or hasattr(value, "__get__"):
                     self._watch(namespace).values[name] = value
                 if type(value) is FunctionType and base is not nn.Module:
-                    self._field(value, "__code__")
+                    self._fields.read(value, "__code__")
         for part in self._modules.values():
             for name in ("forward", "_modules"):
                 self._item(vars(part), name)
@@ -245,8 +214,6 @@ class Watch:
             *map(type, self._objects.values())
         ]  # They must stay, so that none takes their place.
         self._types = Snapshot((address + object.__basicsize__ - 8, 8) for address in self._objects)
-        for name, fields in self._fields.items():
-            self.probes.append(partial(_are_unchanged, attrgetter(name), *zip(*fields.values(), strict=True)))
         parts = [part for part in self._modules.values() if part is not self._root]
         self._unhooked = [part for part in parts if not hooks(part)]
         self.probes += [partial(hooks, part) for part in parts if hooks(part)]
@@ -258,7 +225,7 @@ class Watch:
         """Whether the model is as it was traced. A change that is undone leaves no mark."""
         if not (self._stamps and self._stamps.holds()):
             self._reread_dictionaries()
-        if self._broken or not self._types.holds():
+        if self._broken or not (self._types.holds() and self._fields.hold()):
             return False
         if (added := hooks_ever_added()) != self._hooks:
             if any(map(hooks, self._unhooked)):
@@ -289,15 +256,11 @@ class Watch:
             for address in self._broken
             for key, before in self._dictionaries[address].values.items()
             if (now := self._dictionaries[address].live.get(key)) is not before and type(now) is type(before)
-            if not (callable(before) or _is_immutable(before) or key == "_modules")
+            if not (callable(before) or is_immutable(before) or key == "_modules")
         }
 
     def needs_gradients(self) -> bool:
         return torch.is_grad_enabled() and any(map(_needs_gradient, self.weights.all))
-
-
-def _are_unchanged(read: Callable[[Any], Any], owners: Iterable[Any], values: Iterable[Any]) -> bool:
-    return all(map(is_, map(read, owners), values)) or all(map(_is_same, map(read, owners), values))
 
 
 def _namespace(kind: type) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Gives each linear layer and convolution the fastest format that the precision allows on this CPU.
+"""Gives each layer of products the fastest format that the precision allows on this CPU.
 
 The choice rests on the weights' shapes alone, so that no answer depends on the size of its batch.
 """
@@ -22,6 +22,8 @@ _SMALL = 4096  # Fewer weights than this are not worth halving.
 def choose_formats(graph: Graph, precision: str) -> None:
     """A layer gets `formats`, from the fastest to the one that loses nothing more than its model did."""
     for node in graph.nodes():
+        if node.op == "attention" and precision != "float32" and _rounding_pays(node):
+            node.attributes |= {"formats": (Format.BFLOAT16, Format.FLOAT32), "format": Format.BFLOAT16}
         is_dense = node["groups"] == 1 and not (node["transposed"] or node["prologue"])
         if node.op != "linear" and not is_dense:
             continue
@@ -42,6 +44,13 @@ def choose_formats(graph: Graph, precision: str) -> None:
                 "format": (*formats, lossless)[0],
                 "norm": _norm_before(node),
             }
+
+
+def _rounding_pays(attention: Node) -> bool:
+    """A few queries, such as a new token, only wait for the keys to be read."""
+    queries, width = attention.inputs[0].shape[2:]
+    is_long = type(queries) is not int or queries >= 64
+    return is_long and type(width) is int and width >= 32 and matmul.has_fast_bfloat16()
 
 
 def _widths(node: Node) -> tuple[Any, Any]:

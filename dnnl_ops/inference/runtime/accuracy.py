@@ -3,8 +3,8 @@
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from math import prod
-from typing import Any
+from math import ceil, prod
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -20,12 +20,20 @@ _BOUNDS = {Format.INT8: 0.15, torch.bfloat16: 0.1, torch.float16: 0.02}
 _BOUNDS |= dict.fromkeys((Format.BFLOAT16, Format.BFLOAT16_WEIGHTS), 0.05)
 # The error of one layer. int8 costs an ordinary one 0.014. No norm takes a convolution's back to scale.
 _RUIN = {"linear": 0.05, "convolution": 0.022}
+# A few layers often cause most of an error. So these shares of the int8 ones retreat in turn, and then all.
+_WORST_SHARES = 1 / 8, 1 / 3
 _SAMPLED_ROWS = 32
 _PRODUCTS = ("linear", "addmm", "matmul", "mm", "conv1d", "conv2d", "conv3d")
 
-# Why a weight stays wider than int8, or "", for one state of its values. All of a model's regions follow the
-# first verdict, so that its answers do not depend on the shape of the call.
-_verdicts: "weakref.WeakKeyDictionary[Weight, tuple[Any, str]]" = weakref.WeakKeyDictionary()
+
+class _Verdict(NamedTuple):
+    state: Any = None  # of the weight's values
+    reason: str = ""  # why it stays wider than int8
+    error: float = 0.0
+
+
+# All of a model's regions follow the first verdict, so that no answer depends on the shape of the call.
+_verdicts: "weakref.WeakKeyDictionary[Weight, _Verdict]" = weakref.WeakKeyDictionary()
 
 
 class Accuracy:
@@ -33,6 +41,7 @@ class Accuracy:
         self._layers = [node for node in graph.nodes() if len(node["formats"] or ()) > 1]
         self._dtypes = graph.widened
         self._samples: dict[Weight, list[Tensor]] = defaultdict(list)
+        self._retreats = 0
         self.is_lossy = bool(self._layers)
 
     @property
@@ -74,11 +83,12 @@ class Accuracy:
             if node["formats"][0] is not Format.INT8 or (weight := _matrix(node)) is None:
                 continue
             weight.watch_values()
-            state, reason = _verdicts.get(weight, (None, ""))
+            state, reason, _ = _verdicts.get(weight, _Verdict())
             if state != weight.state:
-                reason = _ruin(node, samples[weight]) if is_informative else ""
+                error = _int8_error(node, samples[weight]) if is_informative else 0.0
+                reason = f"int8 would be {error:.0%} off" if error > _RUIN[node.op] else ""
                 if is_informative:
-                    _verdicts[weight] = weight.state, reason
+                    _verdicts[weight] = _Verdict(weight.state, reason, error)
             if bool(reason) == (node["format"] is Format.INT8):
                 node.attributes |= {"format": node["formats"][bool(reason)], "note": reason}
                 changed = True
@@ -88,10 +98,15 @@ class Accuracy:
         """After a result was too far off. Says whether any layer could take a wider format."""
         layers = [node for node in self._layers if node["format"] is not node["formats"][-1]]
         narrowest = max((node["format"] for node in layers), default=None)
-        for node in (node for node in layers if node["format"] is narrowest):
+        layers = [node for node in layers if node["format"] is narrowest]
+        if narrowest is Format.INT8 and self._retreats < len(_WORST_SHARES):
+            layers.sort(key=lambda node: -_verdicts.get(_matrix(node) or node, _Verdict()).error)
+            del layers[ceil(len(layers) * _WORST_SHARES[self._retreats]) :]
+            self._retreats += 1
+        for node in layers:
             reason = f"the result was too far off in {node['format'].label}"
             if narrowest is Format.INT8 and (weight := _matrix(node)):
-                _verdicts[weight] = weight.state, reason
+                _verdicts[weight] = _Verdict(weight.state, reason)
             wider = node["formats"][node["formats"].index(narrowest) + 1]
             node.attributes |= {"format": wider, "note": reason}
         return bool(layers)
@@ -110,12 +125,12 @@ def _some_rows(tensor: Tensor) -> Tensor:
     return tensor[torch.unravel_index(places, tensor.shape[:-1])].float()
 
 
-def _ruin(node: ir.Node, samples: Sequence[Tensor]) -> str:
-    """Why int8 will not do for a layer with such input, or ""."""
+def _int8_error(node: ir.Node, samples: Sequence[Tensor]) -> float:
+    """Of a layer with such input."""
     if not (
         rows := [x for x in samples if x.shape[1] == node.inputs[0].shape[-1 if node.op == "linear" else 1]]
     ):
-        return ""
+        return 0.0
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         weight, bias, up, norm = evaluate((node["weight"], node["bias"], node["up"], node["norm"]))
         if node.op == "convolution":  # Its norm may take away most of the sums, and magnify what is left.
@@ -123,8 +138,7 @@ def _ruin(node: ir.Node, samples: Sequence[Tensor]) -> str:
             shift = evaluate(node["shift"]) if prod(node["kernel"]) == 1 else None
             bias = None if shift is None else shift.float().expand(len(weight))
         layers = [(formats.taps_of(weight), bias), *[up] * bool(up)]
-        error = formats.int8_error(torch.cat(rows), norm, layers)
-    return f"int8 would be {error:.0%} off" if error > _RUIN[node.op] else ""
+        return formats.int8_error(torch.cat(rows), norm, layers)
 
 
 def _through_float32(node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:

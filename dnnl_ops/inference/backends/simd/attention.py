@@ -39,10 +39,18 @@ def _attention(builder: Builder, node: Node) -> Value:
     sizes = batch, heads, key_heads, queries, keys, width, value_width
     builder.add(
         native.ATTENTION,
-        (sizes, [x.strides[:3] for x in tensors], node["scale"], mask, TYPES[tensors[1].dtype]),
+        (
+            sizes,
+            [x.strides[:3] for x in tensors],
+            node["scale"],
+            mask,
+            TYPES[tensors[1].dtype],
+            bool(node["format"]),
+        ),
         *tensors,
         *masks,
         *live,
+        kernel=f"attention in {node['format'].label}" if node["format"] else "",
     )
     return tensors[3]
 
