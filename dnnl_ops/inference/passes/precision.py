@@ -50,7 +50,7 @@ def _rounding_pays(attention: Node) -> bool:
     """A few queries, such as a new token, only wait for the keys to be read."""
     queries, width = attention.inputs[0].shape[2:]
     is_long = type(queries) is not int or queries >= 64
-    return is_long and type(width) is int and width >= 32 and matmul.has_fast_bfloat16()
+    return is_long and type(width) is int and width >= 64 and matmul.has_fast_bfloat16()
 
 
 def _widths(node: Node) -> tuple[Any, Any]:
