@@ -83,7 +83,7 @@ class Trial:
         engines = "+".join(dict.fromkeys(row.engine for row in report.rows)) or "stock"
         if engines == "stock" or _agree(actual, expected):
             return engines, ""
-        # Stock's own 16-bit sums can be far off, so float64 decides.
+        # Stock's own 16-bit sums can be far off, and its channels_last indices wrong. So this decides.
         wide = {name: _widened(tensor) for name, tensor in self.tensors.items()}
         exact = self._contestant(torch.nn.functional, wide).result()
         return engines, "stock" if _agree(actual, exact) else "ours"
@@ -114,7 +114,7 @@ def _parts(result: Any) -> tuple[torch.Tensor, ...]:
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.double() if tensor.is_floating_point() else tensor
+    return tensor.double().contiguous() if tensor.is_floating_point() else tensor
 
 
 def _agree(actual: Any, expected: Any) -> bool:

@@ -62,6 +62,8 @@ void run_gather_rows(const Call& call);
 void run_nhwc_gather(const Call& call);
 // With `only_mend`, it computes only the maxima that are NaN, or the averages that are not finite.
 void run_scalar(const Call& call, bool only_mend);
+// Whether a backward pass has so few gradients that most of its work is to write zeros.
+bool is_sparse(const Call& call);
 bool takes_scatter_runs(const Call& call);
 // With `any_index`, an index need not lie in its window.
 void run_scatter(const Call& call, Kernel kernel, bool any_index);

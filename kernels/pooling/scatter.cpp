@@ -120,11 +120,17 @@ bool takes_scatter_runs(const Call& call) {
          (chain <= kLongestFloatSum || chain * chain <= 25 * call.most_taps());
 }
 
+bool is_sparse(const Call& call) {
+  const bool is_dilated = call.width.extent() > call.width.kernel();
+  return call.target_pixels() >= (is_dilated ? 6 : 32) * call.source_pixels();
+}
+
 // A task is some channels of a band along the outermost axis. It looks through every output that covers the
 // band, and sums in place where it can, and otherwise in scratch memory.
 void run_scatter(const Call& call, Kernel kernel, bool any_index) {
   const bool runs = kernel == Kernel::kScatterRuns;
-  const i64 sum_bytes = any_index || (!runs && call.most_taps() > kLongestFloatSum) ? 8 : call.lane_bytes;
+  const i64 terms = std::min(call.most_taps(), call.source_pixels());
+  const i64 sum_bytes = any_index || (!runs && terms > kLongestFloatSum) ? 8 : call.lane_bytes;
   const auto [add, write] = with_float_type(call.dtype, [&]<class T>(T) {
     const auto in = [&]<class S>(S) {
       return std::pair(call.index_bytes == 4 ? scatter<S, T, int32_t> : scatter<S, T, int64_t>,
@@ -141,7 +147,8 @@ void run_scatter(const Call& call, Kernel kernel, bool any_index) {
   const Axis& axis = !is_flat(call.depth) ? call.depth : !is_flat(call.height) ? call.height : call.width;
   const i64 channels = call.channels, pixels = call.target_pixels(), outputs = call.source_pixels();
   const i64 pixels_apart = pixels / axis.targets(), outputs_apart = outputs / axis.sources();
-  const Pieces groups = any_index ? Pieces(channels, 1) : Pieces(channels, 32, 16);
+  const bool only_fills = is_sparse(call) && sum_bytes == element_bytes(call.dtype) && call.planes > 1;
+  const Pieces groups = any_index ? Pieces(channels, 1) : Pieces(channels, only_fills ? channels : 32, 16);
   // Bands share the outputs on their borders, so cut only as many as it takes to have enough tasks.
   const i64 window = axis.most_taps() > 1 ? ceil_div(axis.most_taps() * axis.targets(), axis.sources()) : 1;
   const i64 elements = (call.planes * groups.count >= 64 ? 16 : 1) * kTaskElements;

@@ -14,6 +14,8 @@ def no_gain(task: Task[ChannelGeometry], training: bool) -> str:
     sets = geometry.channels * (geometry.batch if geometry.op.each_image and not task.channels_last else 1)
     if sets < 8 or (geometry.pixels < 16 and not task.channels_last):
         return "so few channels or pixels fill neither the threads nor the vectors"
+    if task.channels_last and geometry.channels >= 1024:
+        return "PyTorch is as fast in channels_last with this many channels"
     return ""
 
 

@@ -105,7 +105,9 @@ def _weight_gains(task: Task[ConvolutionGeometry]) -> bool:
     if geometry.products < 2**17 or geometry.axes[-1].input < 5:
         return False
     if _is_depthwise(geometry):  # oneDNN's own kernel ends at three columns.
-        return columns > 3 or not task.channels_last
+        return columns > 3 or (geometry.taps > 1 and not task.channels_last)
+    if geometry.op.rank == 1 and columns > 1:
+        return False
     if not task.channels_last:
         return outputs >= 8 or inputs < 8
     is_wide = geometry.taps >= 4 and geometry.groups == 1 and outputs >= 16 and geometry.axes[-1].stride <= 2

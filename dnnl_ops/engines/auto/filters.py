@@ -88,6 +88,9 @@ def _why_not(task: Task[ConvolutionGeometry]) -> str:
     if not geometry.on_onednn:  # It unfolds every window of every channel, and is many times slower.
         if task.backward and geometry.channels == 1 and _our_time(geometry, True) > 2 * _unfolded(geometry):
             return "PyTorch is as fast where so few windows fit the input: nothing to do"
+        product = _unfolded(geometry) + 0.05 * geometry.products + 0.3 * prod(geometry.output_shape)
+        if geometry.channels == 1 and geometry.multiplier >= 8 and _our_time(geometry, False) > product:
+            return "PyTorch runs so many filters of one channel as one product: nothing to do"
     elif _our_time(geometry, task.backward) > _onednns_time(geometry):
         return _ONEDNNS
     return ""

@@ -103,22 +103,35 @@ def _suits_onednn(task: Task[PoolGeometry]) -> bool:
 def _leaves_lanes_idle(task: Task[PoolGeometry]) -> bool:
     """The odd shapes on which stock, which pays only for each window's elements, is as fast."""
     geometry, kernel = task.geometry, simd.pooling.kernel_name(task)
-    if geometry.is_mean and not task.backward and not _has_dense_rows(geometry):
-        return True  # We would gather it an element at a time.
+    reads_once = not any(map(_overlaps, geometry.windows.axes))
     if task.backward and task.dtype is torch.float64 and not task.channels_last:
-        return not (geometry.is_mean or any(map(_overlaps, geometry.windows.axes)))  # It only fills.
+        return reads_once and not geometry.is_mean  # It only fills.
+    if reads_once and not task.backward and not _has_dense_rows(geometry):
+        return True  # We would gather it an element at a time.
     if kernel == "nhwc_large":  # It has a fixed cost for each output pixel.
         return _window(task) * geometry.channels < 2 * _K
-    if kernel in ("long_windows", "width_windows") and geometry.op.reduction is not Reduction.MAX:
-        last = geometry.windows.axes[-1]  # Each run of one row pays for a sum across the lanes.
-        if 16 <= _window(task) == _taps(last) <= 128 and _taps(last) * last.output < 1.1 * last.input:
-            return not task.backward
-    if not kernel.startswith(("width_", "window3x3")) or (task.channels_last and geometry.channels >= 8):
+    if kernel in ("long_windows", "width_windows") and _sums_separate_runs(task):
+        return not task.backward
+    return kernel.startswith(("width_", "window3x3")) and _wastes_rows(task, kernel)
+
+
+def _sums_separate_runs(task: Task[PoolGeometry]) -> bool:
+    """Each run of one row pays for a sum across the lanes."""
+    last = task.geometry.windows.axes[-1]
+    is_sum = task.geometry.op.reduction is not Reduction.MAX
+    return is_sum and 16 <= _window(task) == _taps(last) <= 320 and _taps(last) * last.output < 1.1 * last.input
+
+
+def _wastes_rows(task: Task[PoolGeometry], kernel: str) -> bool:
+    """The kernels that read whole rows need long ones, of which the windows use much."""
+    geometry, axes = task.geometry, task.geometry.windows.axes
+    if task.channels_last and geometry.channels >= 8:
         return False
-    # These read whole rows.
-    width = next((axis.input for axis in geometry.windows.axes[::-1] if axis.input * axis.output > 1), 1)
-    is_sparse = 8 * _window(task) * prod(geometry.output_shape) < prod(geometry.shape)
-    return is_sparse or width * (geometry.channels if task.channels_last else 1) <= 4
+    width = next((axis.input for axis in axes[::-1] if axis.input * axis.output > 1), 1)
+    used = _window(task) * prod(geometry.output_shape) / prod(geometry.shape)
+    if kernel == "width_dilated":  # It computes the windows between those that it keeps, too.
+        return axes[-1].output < 4 or used < 1 / 3
+    return used < 1 / 8 or width * (geometry.channels if task.channels_last else 1) <= 4
 
 
 def _has_dense_rows(geometry: PoolGeometry) -> bool:

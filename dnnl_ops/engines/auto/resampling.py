@@ -64,7 +64,7 @@ def _require_gain_in_interpolation(task: Task[InterpolationGeometry]) -> None:
     before, after = inputs[-1] * pixel, outputs[-1] * pixel
     if min(before, after) < 4 or (after < 8 and prod(outputs) < prod(inputs)):
         raise Declined("the rows are too short to fill a vector: make the longest side the last")
-    if geometry.op.rank == 1 and before > 8 * after:
+    if geometry.op.rank == 1 and before > 4 * after:
         raise Declined("so few elements are read that PyTorch is as fast")
 
 
