@@ -48,7 +48,7 @@ class Cases(nn.ModuleList):
 def draw_layer(rng: random.Random) -> tuple[nn.Module, list[int]]:
     rank, kind = (
         rng.choice([1, 2, 2, 2, 3]),
-        rng.choice(["dense"] * 3 + ["3x3", "point", "stem", "depthwise", "groups"]),
+        rng.choice(["dense"] * 3 + ["3x3", "point", "stem", "depthwise", "groups", "deep"]),
     )
 
     def each(*choices: int) -> list[int]:
@@ -69,6 +69,10 @@ def draw_layer(rng: random.Random) -> tuple[nn.Module, list[int]]:
         inputs, sides[-1], dilation[-1] = rng.choice([1, 3, 4]), rng.choice([49, 100]), 1
     elif kind == "point":
         inputs, kernel, stride, padding = rng.choice([5, 64, 600, 1100]), each(1), each(1, 1, 1, 2), each(0)
+    elif kind == "deep":  # Kernels split such sums into passes.
+        inputs, outputs = rng.choice([200, 320, 640, 1030]), rng.choice([3, 16, 24, 70])
+        size, step, side = rng.choice([(4, 2, 1), (6, 2, 2), (8, 4, 2), (3, 1, 1), (5, 1, 2), (7, 1, 3)])
+        kernel, stride, padding, dilation = each(size), each(step), each(side), each(1)
     elif kind == "depthwise":
         inputs = outputs = groups = rng.choice([8, 13, 16, 40, 150])
     elif kind == "groups":
@@ -76,8 +80,8 @@ def draw_layer(rng: random.Random) -> tuple[nn.Module, list[int]]:
         inputs, outputs = groups * rng.choice([1, 2, 4, 19]), groups * rng.choice([1, 4, 8, 20, 70])
     shape = [rng.choice([1, 1, 2, 3]), inputs, *sides]
     options = {"groups": groups, "bias": rng.random() < 0.7, "dilation": dilation}
-    if rng.random() < 0.2:
-        options["output_padding"] = [rng.randrange(step) for step in stride]
+    if rng.random() < (0.5 if kind == "deep" else 0.2):
+        options["output_padding"] = [rng.randrange(step) * (kind != "deep") for step in stride]
         return getattr(nn, f"ConvTranspose{rank}d")(
             inputs, outputs, kernel, stride, padding, **options
         ), shape

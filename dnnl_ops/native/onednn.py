@@ -73,9 +73,11 @@ class Weights:
         return packed
 
 
-def convolution(batch: int, axes: Sequence[Axis], weights: Weights, bias: Tensor) -> Call:
+def convolution(batch: int, axes: Sequence[Axis], weights: Weights, bias: Tensor | None) -> Call:
     """In float32, between dense images whose channels are innermost. Operands: source, target, scratch."""
     require_ordinary(axes, weights.transposed)
+    if weights.transposed and bias is not None:
+        raise Declined("oneDNN adds a deconvolution's bias more than once where it splits a deep window")
     threads()  # A new thread adopts torch's count, which oneDNN is about to read.
     owner = Owner()
     before, after, _, stride, padding, dilation = zip(*axes, strict=True)
@@ -84,7 +86,7 @@ def convolution(batch: int, axes: Sequence[Axis], weights: Weights, bias: Tensor
         *(owner.engine, INFERENCE, _DECONVOLUTION if weights.transposed else _CONVOLUTION),
         _channels_last(owner, batch, weights.groups * weights.inputs, before),
         owner.layout(weights.shape, None),
-        owner.layout([weights.groups * weights.outputs], [1]),
+        None if bias is None else owner.layout([weights.groups * weights.outputs], [1]),
         _channels_last(owner, batch, weights.groups * weights.outputs, after),
         *(stride, tuple(step - 1 for step in dilation), padding),
         tuple(padding_after(axis, weights.transposed) for axis in axes),
@@ -92,7 +94,8 @@ def convolution(batch: int, axes: Sequence[Axis], weights: Weights, bias: Tensor
     if "ref" in owner.implementation(descriptor):
         raise Declined("oneDNN has only its slow reference kernel for this shape")
     packed = weights.in_layout(owner.layout_of(descriptor, WEIGHTS))
-    return Call(owner, descriptor, {SRC: None, DST: None, WEIGHTS: packed, BIAS: bias})
+    constants = {WEIGHTS: packed} if bias is None else {WEIGHTS: packed, BIAS: bias}
+    return Call(owner, descriptor, {SRC: None, DST: None, **constants})
 
 
 def require_ordinary(axes: Sequence[Axis], transposed: bool) -> None:

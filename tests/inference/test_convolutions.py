@@ -121,3 +121,12 @@ def test_a_block_follows_its_weights_and_shapes(caplog):
         check(model, image(16, *size), fast=fast, calls=3)
     assert kernels(fast, image()) == ["simd: block"]
     assert "= block(" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "window", "sides"),
+    [(512, 24, (8, 4, 2), (3, 3)), (320, 24, (6, 2, 2), (3, 14)), (640, 3, (8, 4, 2), (6, 5))],
+)
+def test_a_deep_transposed_layer_adds_its_bias_once(onednn_library, inputs, outputs, window, sides):
+    model, x = nn.Sequential(nn.ConvTranspose2d(inputs, outputs, *window)).eval(), image(inputs, *sides)
+    assert kernels(check(model, x), x) == ["onednn: deconvolution"]

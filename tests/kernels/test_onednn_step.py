@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("isa", "onednn_library")
 
 def prepare(layer, x, weights=None):
     weights = weights or onednn.Weights(layer.weight, layer.groups, layer.transposed)
-    return onednn.convolution(len(x), layer.axes(x), weights, torch.zeros(weights.groups * weights.outputs))
+    return onednn.convolution(len(x), layer.axes(x), weights, None)
 
 
 def run(call, layer, x):

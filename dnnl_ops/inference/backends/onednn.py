@@ -45,7 +45,8 @@ def _is_faster(node: Node, padding_after: list[int]) -> bool:
         # Its fast kernel needs an output of whole strides.
         sizes = zip(kernel, node["padding"], padding_after, stride, strict=True)
         is_even = not any((size - before - after) % step for size, before, after, step in sizes)
-        return kernel != stride and (outputs <= 4 or (is_even and max(stride) <= 4))
+        is_thin = outputs < 32 or max(stride) == 1
+        return kernel != stride and (outputs <= 4 or (is_thin and is_even and max(stride) <= 4))
     # It skips the taps that lie in padding, and reads windows in place.
     is_large = prod(kernel) >= 25 and outputs <= (8 if kernel[-1] == 3 else 16)
     is_dilated = any(size > 1 and step > 1 for size, step in zip(kernel, node["dilation"], strict=True))
@@ -57,8 +58,10 @@ def lower(builder: Builder, node: Node) -> Value:
     order, channels = innermost(1, node.rank), node.shape[1]
     source = builder.dense(builder[node.inputs[0]], order)
     has_epilogue = any(node[name] for name in ("scale", "residual", "activation", "part"))
+    has_epilogue |= bool(node["transposed"] and node["shift"])
     weights = builder.packed(_pack, node["weight"], node["groups"], node["transposed"])
-    _, bias = builder.packed(vectors, channels, None, None if has_epilogue else node["shift"])
+    has_bias = node["shift"] and not has_epilogue
+    bias = builder.packed(vectors, channels, None, node["shift"])[1] if has_bias else None
     axes = tuple(map(tuple, axes_of(node, source.shape)))
     call, scratch_bytes = builder.later(partial(_call, weights, bias), (source.shape[0], axes, THREADS), 2)
 
@@ -80,6 +83,6 @@ def _pack(weight: Tensor, groups: int, transposed: bool) -> onednn.Weights:
     return onednn.Weights(require_finite(weight), groups, transposed)
 
 
-def _call(weights: onednn.Weights, bias: Tensor, batch: int, axes: Any, _threads: int) -> tuple[Any, ...]:
+def _call(weights: onednn.Weights, bias: Tensor | None, batch: int, axes: Any, _threads: int) -> tuple[Any, ...]:
     call = onednn.convolution(batch, [Axis(*axis) for axis in axes], weights, bias)
     return call.address, call.scratch_bytes, call
