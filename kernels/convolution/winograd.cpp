@@ -269,6 +269,7 @@ class Winograd {
 
 // Whether it saves more products than its transforms cost. Those of the weights are paid once.
 bool suits_winograd(const PlanConvolution& p) {
+  if (p.groups > 1) return false;
   for (const PlanAxis& axis : {p.height, p.width})
     if (axis.kernel != 3 || axis.stride != 1 || axis.dilation != 1) return false;
   const double tiles = p.batch * p.depth.output * ceil_div(p.height.output, 4) * ceil_div(p.width.output, 4);

@@ -321,3 +321,8 @@ def test_the_layers_that_int8_suits_least_retreat_first():
     assert error(fast(x, outliers, most)[1], model(x, outliers, most)[1]) < 0.15
     first, second = kernels(fast, x, outliers, most)
     assert first == "linear in int8" and second.endswith("as the result was too far off in int8")
+
+
+def test_a_norm_of_one_group_is_no_convolution():
+    model, x = nn.Sequential(nn.Conv2d(8, 256, 1), nn.GroupNorm(1, 256)).eval(), torch.randn(2, 8, 5, 5)
+    assert error(dnnl_ops.optimize(model, precision="int8")(x), model(x)) < 1e-5

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support.layers import Layer, check, draw, needs_layers
+from support.layers import WIDE, Layer, check, draw, needs_layers
 from support.oracle import assert_same, channels_last
 
 import dnnl_ops
@@ -23,6 +23,7 @@ def layer(shape, outputs, kernel, transposed=False, **options):
 LARGE = {
     "bands of Winograd's tiles": lambda: layer((2, 32, 45, 50), 40, 3, padding=1),
     "several images in a chunk": lambda: layer((21, 40, 7, 7), 48, 3, padding=1),
+    "groups wide enough for Winograd's method": lambda: layer((2, 96, 20, 21), 96, 3, padding=1, groups=2),
     "bands with a stride": lambda: layer((1, 9, 101, 90), 17, 3, stride=2, padding=1),
     "transposed bands": lambda: layer((1, 17, 50, 45), 9, 3, True, stride=2, padding=1, output_padding=1),
     "rows that no window reads": lambda: layer((1, 9, 110, 90), 9, 1, stride=3),
@@ -43,6 +44,13 @@ def form(request):
 def test_random_layers():
     for number in range(120):
         call = draw(random.Random(number), 150_000)
+        print(call)
+        check(call)
+
+
+def test_random_wide_layers():
+    for number in range(40):
+        call = draw(random.Random(number), 3_000_000, WIDE)
         print(call)
         check(call)
 

@@ -13,6 +13,8 @@ from dnnl_ops.native.library import instruction_set
 
 needs_layers = pytest.mark.skipif(instruction_set() == "baseline", reason="needs AVX2 or AVX-512")
 DIRECTIONS = ("forward", "backward", "weight gradient", "bias gradient")
+NARROW = (1, 2, 3, 4, 7, 8, 9, 16, 17, 24, 33, 70)  # channels on both sides of every vector and panel
+WIDE = (3, 16, 32, 40, 48, 64, 65, 96, 130, 260, 400, 530)  # and of the passes over a long sum
 
 
 @dataclass
@@ -48,10 +50,9 @@ class Layer:
         return f"{self.name} {tensors}, bias {self.bias is not None}, {self.options}"
 
 
-def draw(rng, most_products=2_000_000):
+def draw(rng, most_products=2_000_000, widths=NARROW):
     torch.manual_seed(rng.randrange(2**31))
     rank, batch = rng.choice((1, 2, 2, 2, 3)), rng.choice((1, 1, 2, 3, 7))
-    widths = (1, 2, 3, 4, 7, 8, 9, 16, 17, 24, 33, 70)  # on both sides of every vector and panel
     dense, grouped = (1, *rng.choices(widths, k=2)), (rng.choice((2, 3)), *rng.choices(widths[:9], k=2))
     groups, inputs, outputs = rng.choice((dense, dense, grouped, (rng.choice(widths[1:]), 1, 1)))
 

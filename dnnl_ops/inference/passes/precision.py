@@ -25,7 +25,7 @@ def choose_formats(graph: Graph, precision: str) -> None:
         if node.op == "attention" and precision != "float32" and _rounding_pays(node):
             node.attributes |= {"formats": (Format.BFLOAT16, Format.FLOAT32), "format": Format.BFLOAT16}
         is_dense = node["groups"] == 1 and not (node["transposed"] or node["prologue"])
-        if node.op != "linear" and not is_dense:
+        if node.op != "linear" and not (node.op == "convolution" and is_dense):
             continue
         lossless, formats = Format.FLOAT32, []
         if precision == "int8" and _pays(node, Format.INT8):
