@@ -186,7 +186,7 @@ JOBS: dict[str, tuple[Callable[..., Step], float]] = {
         f"{name}-training": (partial(network, name, True), 0.98 if name == "vit" else 1.1)
         for name in NETWORKS
     },
-    **{f"{name}-inference": (partial(network, name, False), 0.98) for name in NETWORKS if name != "vit"},
+    **{f"{name}-inference": (partial(network, name, False), 0.98) for name in NETWORKS},
 }
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import has_torch_function_variadic
 
 from dnnl_ops.problem.arguments import require
 from dnnl_ops.problem.geometry import Geometry, Sizes
 from dnnl_ops.problem.op import Args, Autocast, Op, Operands, Request, Signature
+from dnnl_ops.torch_private.eager import PLAIN_TYPES
 from dnnl_ops.torch_private.shortcuts import is_tracing
 
-_LEAST_PRODUCTS = 2**21  # Fewer do not repay the way to an engine.
+_LEAST_PRODUCTS, LEAST_FEATURES = 2**21, 96  # Fewer do not repay the way to an engine.
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Request
 
 def _large_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Request | None:
     """Programs make many small calls, and many on a GPU. Those leave here, before anything else is asked."""
-    # Reading the sizes must leave no trace: no call of a __torch_function__, no node and no guard.
-    if type(input) is not Tensor or has_torch_function_variadic(input, weight) or is_tracing():
-        return None
+    # Reading the sizes must leave no node and no guard. The patch has looked for a __torch_function__.
     try:
+        if type(weight) not in PLAIN_TYPES or weight.nbytes < 4 * LEAST_FEATURES**2 or is_tracing():
+            return None
         products = input.numel() * weight.size(0)
-    except (AttributeError, IndexError):
+    except (AttributeError, RuntimeError):  # The input is no tensor, or the weight is sparse.
         return None
     if type(products) is not int or products < _LEAST_PRODUCTS or input.is_cuda:
         return None

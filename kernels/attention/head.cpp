@@ -101,7 +101,8 @@ inline void Head::pack_values(i64 first, i64 count) {
     const float* odd = rounds && i + 1 < end && is_live(i + 1) ? value(i + 1, 1) : nullptr;
     for (i64 d = 0; d < width; d += kWidth) {
       const auto part = [&](const float* from) { return from ? get(from + d, width - d) : Floats{}; };
-      store(to + d, rounds ? rounded(part(even)) >> 16 | (rounded(part(odd)) & 0xffff0000) : Bits(part(even)));
+      store(to + d,
+            rounds ? rounded(part(even)) >> 16 | (rounded(part(odd)) & 0xffff0000) : Bits(part(even)));
     }
   }
 }
@@ -112,7 +113,8 @@ KERNEL void Head::pack() {
     const float* runs[kColumns];
     const i64 some = std::min(kColumns, count - first);
     for (i64 i = first; i < first + some; ++i)
-      fetch(PLAN_KEY, key_ + i * p_.key[2], p_.width), fetch(PLAN_VALUE, value_ + i * p_.value[2], p_.value_width);
+      fetch(PLAN_KEY, key_ + i * p_.key[2], p_.width),
+          fetch(PLAN_VALUE, value_ + i * p_.value[2], p_.value_width);
     for (i64 i = 0; i < some; ++i) runs[i] = is_live(first + i) ? factor(key(first + i, i), i) : nullptr;
     matmul::pack_columns(runs, some, depth, packed_keys_ + first * depth, kColumns);
     pack_values(first, some);

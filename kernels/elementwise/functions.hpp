@@ -101,8 +101,8 @@ inline Floats two_to(Floats x) {
 
 // The chance that a normal variable exceeds t >= 0, within 1e-7. The first series is its binary logarithm.
 inline Floats normal_tail(Floats t) {
-  return two_to(polynomial(t, -1, -1.15110521f, -0.459208197f, -0.0524961788f, 7.06342091e-3f, -1.36937017e-4f,
-                           -1.86179955e-4f, 3.9377628e-5f, -2.83490733e-6f));
+  return two_to(polynomial(t, -1, -1.15110521f, -0.459208197f, -0.0524961788f, 7.06342091e-3f,
+                           -1.36937017e-4f, -1.86179955e-4f, 3.9377628e-5f, -2.83490733e-6f));
 }
 
 // Stores f(i) at each vector i before `end`. A series is one long chain of steps, so four go side by side.

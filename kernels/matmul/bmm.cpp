@@ -98,7 +98,8 @@ int dnnl_ops_plan_bmm(const void* problem, void* const* operands, int threads) {
   const Pieces bands(p.rows, ceil_div(p.rows, band_count), kRows);
   const Pieces groups(p.columns, std::max(p.columns / ceil_div(wanted, bands.count), least), kColumns);
   const i64 each = bands.count * groups.count;
-  if (batch == 1 && p.target[2] == p.columns) prefer_huge_pages(operands[2], p.rows * p.columns * sizeof(float));
+  if (batch == 1 && p.target[2] == p.columns)
+    prefer_huge_pages(operands[2], p.rows * p.columns * sizeof(float));
   parallel_stealing(threads, batch * each, batch * (p.rows + 8) * p.columns * p.depth / 16, [&](auto take) {
     for (i64 task; take(task);) {
       const i64 matrix = task / each;

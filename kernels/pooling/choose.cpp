@@ -73,7 +73,8 @@ Kernel choose_max_backward(const Call& call) {
   if (takes_gather_rows(call) && call.planes * call.depth.targets() * call.height.targets() >= 64)
     return Kernel::kGatherRows;
   if (takes_scatter_runs(call) && call.width.most_taps() >= 3) return Kernel::kScatterRuns;
-  return call.channels >= call.lanes() && call.most_taps() <= 27 && !is_sparse(call) ? Kernel::kNhwcGather : Kernel::kScatter;
+  return call.channels >= call.lanes() && call.most_taps() <= 27 && !is_sparse(call) ? Kernel::kNhwcGather
+                                                                                     : Kernel::kScatter;
 }
 
 }  // namespace

@@ -130,3 +130,9 @@ def test_a_block_follows_its_weights_and_shapes(caplog):
 def test_a_deep_transposed_layer_adds_its_bias_once(onednn_library, inputs, outputs, window, sides):
     model, x = nn.Sequential(nn.ConvTranspose2d(inputs, outputs, *window)).eval(), image(inputs, *sides)
     assert kernels(check(model, x), x) == ["onednn: deconvolution"]
+
+
+def test_a_sequence_of_one_gets_stocks_layout():
+    layer = nn.Conv1d(16, 16, 4, padding=3, groups=16)
+    model = Wired(lambda self, x: self.conv(self.a(x).mT), a=nn.Linear(16, 16), conv=layer)
+    check(model, torch.randn(4, 1, 16), fast=check(model, torch.randn(3, 7, 16)))

@@ -1,6 +1,5 @@
 """When a linear layer is worth an engine."""
 
-from functools import cache
 from types import ModuleType
 
 import torch
@@ -8,10 +7,9 @@ import torch
 from dnnl_ops.engines import TINY, Task, simd
 from dnnl_ops.native import Declined
 from dnnl_ops.native.library import instruction_set, library
-from dnnl_ops.problem.linear import LinearGeometry
+from dnnl_ops.problem.linear import LEAST_FEATURES, LinearGeometry
 
 
-@cache
 def stock_is_slow() -> bool:
     """PyTorch's products are MKL's, which uses AVX-512 only on Intel's CPUs. In AVX2 it keeps up with us."""
     try:
@@ -23,7 +21,7 @@ def stock_is_slow() -> bool:
 
 def no_gain(task: Task[LinearGeometry], training: bool) -> str:
     geometry = task.geometry
-    if geometry.rows == 1 or min(geometry.inputs, geometry.outputs) < 96:
+    if geometry.rows == 1 or min(geometry.inputs, geometry.outputs) < LEAST_FEATURES:
         return "PyTorch is as fast on one row, or on so few features"
     # Reading the weight takes as long as a few rows do.
     return TINY * ((geometry.rows + 16) * geometry.inputs * geometry.outputs < 2**22)

@@ -119,7 +119,9 @@ def _sums_separate_runs(task: Task[PoolGeometry]) -> bool:
     """Each run of one row pays for a sum across the lanes."""
     last = task.geometry.windows.axes[-1]
     is_sum = task.geometry.op.reduction is not Reduction.MAX
-    return is_sum and 16 <= _window(task) == _taps(last) <= 320 and _taps(last) * last.output < 1.1 * last.input
+    return (
+        is_sum and 16 <= _window(task) == _taps(last) <= 320 and _taps(last) * last.output < 1.1 * last.input
+    )
 
 
 def _wastes_rows(task: Task[PoolGeometry], kernel: str) -> bool:

@@ -83,6 +83,8 @@ def _pack(weight: Tensor, groups: int, transposed: bool) -> onednn.Weights:
     return onednn.Weights(require_finite(weight), groups, transposed)
 
 
-def _call(weights: onednn.Weights, bias: Tensor | None, batch: int, axes: Any, _threads: int) -> tuple[Any, ...]:
+def _call(
+    weights: onednn.Weights, bias: Tensor | None, batch: int, axes: Any, _threads: int
+) -> tuple[Any, ...]:
     call = onednn.convolution(batch, [Axis(*axis) for axis in axes], weights, bias)
     return call.address, call.scratch_bytes, call

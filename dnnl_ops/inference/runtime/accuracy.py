@@ -100,7 +100,7 @@ class Accuracy:
         narrowest = max((node["format"] for node in layers), default=None)
         layers = [node for node in layers if node["format"] is narrowest]
         if narrowest is Format.INT8 and self._retreats < len(_WORST_SHARES):
-            layers.sort(key=lambda node: -_verdicts.get(_matrix(node) or node, _Verdict()).error)
+            layers.sort(key=_known_error, reverse=True)
             del layers[ceil(len(layers) * _WORST_SHARES[self._retreats]) :]
             self._retreats += 1
         for node in layers:
@@ -116,6 +116,11 @@ def _matrix(node: ir.Node) -> Weight | None:
     weight = node["weight"]
     weights = [weight] if isinstance(weight, Weight) else weight.weights
     return max(weights, key=lambda weight: weight.tensor.numel(), default=None)
+
+
+def _known_error(node: ir.Node) -> float:
+    weight = _matrix(node)
+    return _verdicts.get(weight, _Verdict()).error if weight else 0.0
 
 
 def _some_rows(tensor: Tensor) -> Tensor:

@@ -68,12 +68,9 @@ class Region:
         self._appends = [(at, graph.inputs.index(node.inputs[0])) for at, node in appended.items()]
         self._lengths = self._function([node.shape[-2] for node in appended.values()])
         # PyTorch's layouts depend on which sides of an image are 1.
-        images = [
-            node for node in graph.nodes() if node.op in ("convolution", "block", "resize") and node.rank > 3
-        ]
-        self._sides = self._function(
-            list({x: None for node in images for x in node.shape[1:] if type(x) is not int})
-        )
+        layers = [node for node in graph.nodes() if node.op in ("convolution", "block", "resize")]
+        sides = [size for node in layers for size in (*node.shape[1:], *node.inputs[0].shape[1:])]
+        self._sides = self._function(list({size: None for size in sides if type(size) is not int}))
 
     def _function(self, sizes: list[Any]) -> Callable[..., list[int]]:
         return eval(f"lambda {', '.join(self._symbols)}: {sizes}", dict(SCOPE))
