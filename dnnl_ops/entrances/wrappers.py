@@ -52,6 +52,9 @@ def wrap(name: str, signature: Signature, original: Function, public: Function |
 
 
 def _known_as(public: Function, original: Function, given: tuple[Any, ...]) -> Function:
-    """fx's passes match by identity, and know some builtins by a private name that the patch leaves alone."""
+    """fx's passes match by identity, and know some builtins by a private name that the patch leaves alone.
+
+    `linear` has such a name, but the quantizer looks for the public one.
+    """
     is_private = original.__module__ != torch.__name__ and original.__name__ != "linear"
     return original if is_private and any(isinstance(x, torch.fx.Proxy) for x in given) else public

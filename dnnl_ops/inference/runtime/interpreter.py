@@ -28,7 +28,9 @@ def evaluate(node: Node, value_of: Callable[[Node], Any], target: Any = None) ->
 
 @cache
 def _ours() -> dict[int, Callable[..., Any]]:
-    return {id(theirs): getattr(functional, name) for name, theirs in stock.FUNCTIONS.items()}
+    """A linear layer gains on few CPUs, and its own report would hide why no plan ran it."""
+    names = stock.FUNCTIONS.keys() - {"linear"}
+    return {id(stock.FUNCTIONS[name]): getattr(functional, name) for name in names}
 
 
 def routed(node: Node) -> Callable[..., Any] | None:
