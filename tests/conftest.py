@@ -18,6 +18,9 @@ from dnnl_ops.versions import torch_is_old
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+# Inductor writes scalar loops: probing for vector instructions and reading their headers would be most of its
+# tests' time. It caches parts of that choice, so the whole process must make the same one.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
 
 
 def pytest_addoption(parser):
