@@ -11,6 +11,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 
 from dnnl_ops.entrances.eager import serve
 from dnnl_ops.problem.op import Defaulted, Signature
+from dnnl_ops.routing import declined
 
 Function = Callable[..., Any]
 
@@ -21,6 +22,7 @@ def wrap(name: str, signature: Signature, original: Function, public: Function |
     A Python function of torch's hands `__torch_function__` whatever holds its name, and so a subclass's call
     comes back here. A builtin hands over itself. For one of those, `public` is handed over instead.
     """
+    convolves = name.startswith("conv")
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling():
@@ -30,6 +32,8 @@ def wrap(name: str, signature: Signature, original: Function, public: Function |
                     return handle_torch_function(_known_as(public, original, given), given, *args, **kwargs)
                 if has_torch_function(given):  # The first test used up the pass of a redispatch_function.
                     return torch.overrides.redispatch_function(original, (), args, kwargs)
+                if convolves and declined.is_known(original, args, kwargs):
+                    return original(*args, **kwargs)
             try:
                 request = signature(*args, **kwargs)
             except TypeError:  # Stock has its own message, or knows another name for an argument.

@@ -56,6 +56,14 @@ class ConvolutionGeometry(Geometry):
         return self.batch * prod(self.weight_shape) * prod(axis.output for axis in self.axes)
 
     @property
+    def real_share(self) -> float:
+        """About what part of the products is not with padding, which oneDNN skips."""
+        return prod(
+            max(1 - axis.padding / (2 * axis.output * axis.stride) * (1 + 1 / axis.kernel), 1 / axis.kernel)
+            for axis in self.axes
+        )
+
+    @property
     def multiplier(self) -> int:
         return self.weight_shape[0] // self.channels
 

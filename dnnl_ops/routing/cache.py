@@ -10,6 +10,7 @@ from torch import Tensor
 from dnnl_ops.engines import Indices, Task
 from dnnl_ops.problem.arguments import InvalidCall
 from dnnl_ops.problem.op import Args, Op, Operands
+from dnnl_ops.routing import declined
 from dnnl_ops.routing.routes import BackwardRoute, ForwardRoute, QuantizedRoute
 
 CAPACITY = 2048
@@ -80,3 +81,4 @@ def backward_route_for(
 
 def clear() -> None:
     _routes.clear()
+    declined.clear()  # Each of those has a route, so this bounds them too.

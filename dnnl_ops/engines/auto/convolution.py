@@ -2,6 +2,7 @@
 
 Stock copies contiguous tensors to and from oneDNN's layout, and there we gain on all but odd shapes.
 In channels_last it does not, so we take only what needs less arithmetic here, or has a poor kernel there.
+In either layout, setting up a call of oneDNN takes longer than a small layer does here.
 """
 
 from math import prod
@@ -30,19 +31,35 @@ def is_plainly_stocks(input: Tensor, weight_shape: Sizes, casts: bool) -> bool:
     return not casts and filters.is_deep_layer(input.dtype, input.shape, input.stride(), weight_shape)
 
 
+def is_always_stocks(task: Task[ConvolutionGeometry]) -> bool:
+    """Whether a call of these sizes stays with stock in any dtype and layout, and with any gradients."""
+    return task.dtype is torch.float32 and task.geometry.weight_shape[1] > 1 and bool(no_gain(task, False))
+
+
 def no_gain(task: Task[ConvolutionGeometry], training: bool) -> str:
     if runs_as_filter(task):
         return filters.no_gain(task, training)
-    return TINY * (task.geometry.products < (2**18 if _is_depthwise(task.geometry) else 2**21))
+    geometry = task.geometry
+    is_tiny = geometry.products < (2**18 if _is_depthwise(geometry) else 2**21)
+    return TINY * (is_tiny and not _is_mostly_set_up(task))
 
 
 def engines(task: Task[ConvolutionGeometry]) -> tuple[ModuleType, ...]:
     if runs_as_filter(task):
         return filters.engines(task)
-    gains = _weight_gains(task) if task.operand else _pass_gains(task)
+    gains = _is_mostly_set_up(task) or (_weight_gains(task) if task.operand else _pass_gains(task))
     if task.dtype is torch.float32 and not (gains and task.geometry.on_onednn):
         raise Declined(_AS_FAST)
     return (simd,)
+
+
+def _is_mostly_set_up(task: Task[ConvolutionGeometry]) -> bool:
+    """Whether stock would spend most of the call on its way to oneDNN's kernel. Copies count as products."""
+    geometry = task.geometry
+    if not geometry.on_onednn or task.dtype is not torch.float32:
+        return False
+    copies = prod(geometry.shape) + prod(geometry.output_shape) + 2 * prod(geometry.weight_shape)
+    return geometry.products + 16 * copies < (2**22 if geometry.real_share > 0.4 else 2**20)
 
 
 def _is_depthwise(geometry: ConvolutionGeometry) -> bool:
@@ -56,20 +73,12 @@ def _fills_boxes(geometry: ConvolutionGeometry) -> bool:
     return is_wide and geometry.groups >= (8 if geometry.op.rank < 3 else 0.7 * lanes)
 
 
-def _real_share(geometry: ConvolutionGeometry) -> float:
-    """About what part of the products is not with padding, which oneDNN skips."""
-    return prod(
-        max(1 - axis.padding / (2 * axis.output * axis.stride) * (1 + 1 / axis.kernel), 1 / axis.kernel)
-        for axis in geometry.axes
-    )
-
-
 def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
     geometry, axes = task.geometry, task.geometry.axes
     strided, dilated = any(axis.stride > 1 for axis in axes), any(axis.dilation > 1 for axis in axes)
     is_backward = task.backward != geometry.op.transposed
     if _is_depthwise(geometry):
-        if not _fills_boxes(geometry) or _real_share(geometry) < 0.62:
+        if not _fills_boxes(geometry) or geometry.real_share < 0.62:
             return False
         if prod(axis.output * min(axis.stride, 2) / axis.input for axis in axes) < 0.6:
             return False  # Few outputs do not repay the copy of the input.
@@ -79,16 +88,18 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
         inputs, outputs = outputs, inputs
     pixels = geometry.products // prod(geometry.weight_shape)
     if geometry.taps == 1 and not strided and geometry.groups == 1:
-        return not task.channels_last or instruction_set() == "avx2"
+        return not task.channels_last or (instruction_set() == "avx2" and inputs >= 8)
     if pixels < 96:  # Too few to repay packing the weight.
         return False
     plane = [(axis.kernel, axis.stride, axis.dilation) for axis in axes[-2:]]
     if plane == [(3, 1, 1)] * 2 and geometry.groups == 1 and 24 / inputs + 24 / outputs < 2.5:  # Winograd's
-        return _real_share(geometry) > 0.6 and min(axis.output for axis in axes[-2:]) >= 6
-    if task.channels_last or geometry.op.rank == 1 or _real_share(geometry) < 0.85:
+        return geometry.real_share > 0.6 and min(axis.output for axis in axes[-2:]) >= 6
+    if task.channels_last or geometry.op.rank == 1 or geometry.real_share < 0.85:
         return False
     if is_backward and strided:
         return inputs >= 16 and geometry.groups == 1
+    if inputs >= 384 and outputs < 512:  # At this depth, only the copy of a large weight is worth saving.
+        return False
     # Windows that do not lie in the rows of one image are gathered, which only many channels repay.
     if dilated or geometry.groups > 1 or geometry.op.rank == 3:
         return inputs >= 16 and outputs >= 32 and axes[-1].kernel <= 3
@@ -99,7 +110,7 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
 
 def _weight_gains(task: Task[ConvolutionGeometry]) -> bool:
     geometry = task.geometry
-    if _real_share(geometry) < 0.4 or any(axis.dilation > axis.input for axis in geometry.axes):
+    if geometry.real_share < 0.4 or any(axis.dilation > axis.input for axis in geometry.axes):
         return False
     outputs, inputs, *_, columns = geometry.weight_shape
     if geometry.products < 2**17 or geometry.axes[-1].input < 5:

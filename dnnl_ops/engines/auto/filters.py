@@ -79,7 +79,7 @@ def _why_not(task: Task[ConvolutionGeometry]) -> str:
     geometry = task.geometry
     if is_deep_layer(task.dtype, geometry.shape, geometry.strides, geometry.weight_shape):
         return _ONEDNNS
-    if geometry.on_onednn and geometry.multiplier > 128:
+    if geometry.on_onednn and geometry.multiplier > (128 if geometry.real_share > 0.8 else 24):
         return _ONEDNNS
     if geometry.taps == 1 and 1 in (geometry.channels, geometry.multiplier):
         return "PyTorch is as fast at scaling channels: multiply the tensor instead"

@@ -88,7 +88,10 @@ def _require_gain_in_sampling(task: Task[GridSampleGeometry]) -> None:
             raise Declined("so few elements are read that PyTorch is as fast")
         if task.operand and geometry.op.rank == 2 and geometry.channels == 1 < geometry.batch:
             raise Declined("PyTorch is as fast at the grid's gradient for a batch of one channel")
-    is_mask = geometry.args[0] == MODES["nearest"] and geometry.channels == 1
+    picks = geometry.args[0] == MODES["nearest"]
+    if picks and geometry.op.rank == 2 and geometry.channels >= 32 and geometry.strides[1] == 1:
+        raise Declined(_BY_PIXEL)
+    is_mask = picks and geometry.channels == 1
     if is_mask and geometry.op.rank == 2 and geometry.batch > 1 and task.dtype.itemsize > 2:
         raise Declined("PyTorch is as fast at picking from a batch of one channel")
     sizes, steps = (geometry.channels, geometry.shape[-1]), (geometry.strides[1], geometry.strides[-1])
