@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, is_autocast_enabled, is_grad_enabled
 from torch.overrides import has_torch_function_unary
 
-from dnnl_ops.engines.auto.convolution import is_always_stocks, is_plainly_stocks
+from dnnl_ops.engines.auto.convolution import is_plainly_stocks
 from dnnl_ops.entrances import aten, out
 from dnnl_ops.entrances.autograd import APPLY
 from dnnl_ops.problem.arguments import InvalidCall
@@ -58,8 +58,8 @@ def serve(request: Request, stock: Stock) -> Any:
             and not open_reports
             and (_gains_nothing(op, route, input) or not is_served(route, operands))
         ):
-            if op.family == "convolution":
-                declined.remember(*stock, always=is_always_stocks(route.task))
+            if op.family == "convolution" and not route.is_remembered:
+                declined.remember(route, *stock)
             return to_stock(*stock)
 
     reason = obstacle(input) or (operands and _operand_obstacle(input, operands))

@@ -32,8 +32,9 @@ def wrap(name: str, signature: Signature, original: Function, public: Function |
                     return handle_torch_function(_known_as(public, original, given), given, *args, **kwargs)
                 if has_torch_function(given):  # The first test used up the pass of a redispatch_function.
                     return torch.overrides.redispatch_function(original, (), args, kwargs)
-                if convolves and declined.is_known(original, args, kwargs):
-                    return original(*args, **kwargs)
+            is_readable = convolves and (public is not None or not has_torch_function(args))
+            if is_readable and declined.is_known(original, args, kwargs):
+                return original(*args, **kwargs)
             try:
                 request = signature(*args, **kwargs)
             except TypeError:  # Stock has its own message, or knows another name for an argument.

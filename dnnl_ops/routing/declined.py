@@ -12,8 +12,10 @@ from typing import Any
 
 from torch import Tensor, is_autocast_enabled, is_grad_enabled
 
+from dnnl_ops.engines.auto.convolution import is_always_stocks
 from dnnl_ops.routing import settings
 from dnnl_ops.routing.report import open_reports
+from dnnl_ops.routing.routes import ForwardRoute
 from dnnl_ops.routing.settings import current
 from dnnl_ops.torch_private.eager import PLAIN_TYPES
 from dnnl_ops.torch_private.shortcuts import is_tracing
@@ -27,7 +29,9 @@ _UNREADABLE = (IndexError, TypeError, AttributeError, RuntimeError)
 
 
 def _circumstances(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    trained = is_grad_enabled() and tuple([x is not None and x.requires_grad for x in args[:3]])
+    trained = is_grad_enabled() and sum(
+        [x.requires_grad << i for i, x in enumerate(args[:3]) if x is not None]
+    )
     return args[0].stride(), args[1].stride(), args[0].dtype, is_autocast_enabled("cpu"), trained
 
 
@@ -45,10 +49,11 @@ def is_known(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return False
 
 
-def remember(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], *, always: bool) -> None:
+def remember(route: ForwardRoute, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if settings.auto_dnnl and current().engine == "auto":
+        route.is_remembered = True
         with suppress(ValueError, *_UNREADABLE):
             dumps((args[3:], kwargs))  # It refuses a tensor, which the key would keep alive.
             key = function, args[0].shape, args[1].shape, args[3:], *kwargs.items()
             known = _calls.get(key, frozenset())
-            _calls[key] = always or known is True or known | {_circumstances(args)}
+            _calls[key] = is_always_stocks(route.task) or known is True or known | {_circumstances(args)}

@@ -121,6 +121,7 @@ class JointRoute(BackwardRoute):
 
 class ForwardRoute(Route):
     direction = "forward"
+    is_remembered = False  # whether `declined` has had its one try at a call of this route
 
     def __init__(self, task: Task[Any], training: bool) -> None:
         super().__init__(task)

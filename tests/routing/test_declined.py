@@ -87,7 +87,7 @@ def test_a_refusal_under_other_settings_is_not_kept(switched_off, is_routed):
 def test_no_tensor_is_kept_and_the_routes_bound_it(is_routed):
     bias = torch.zeros(8)
     assert all(is_routed(*tiny(), bias=bias) and is_routed(*tiny(), stride=[1, 1]) for _ in range(3))
-    assert is_routed(*tiny(), bias) and not is_routed(*tiny(), bias)
+    learn(is_routed, *tiny(), bias, 2)
     alive = weakref.ref(bias)
     del bias
     gc.collect()

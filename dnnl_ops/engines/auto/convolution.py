@@ -5,6 +5,7 @@ In channels_last it does not, so we take only what needs less arithmetic here, o
 In either layout, setting up a call of oneDNN takes longer than a small layer does here.
 """
 
+from dataclasses import replace
 from math import prod
 from types import ModuleType
 
@@ -54,12 +55,16 @@ def engines(task: Task[ConvolutionGeometry]) -> tuple[ModuleType, ...]:
 
 
 def _is_mostly_set_up(task: Task[ConvolutionGeometry]) -> bool:
-    """Whether stock would spend most of the call on its way to oneDNN's kernel. Copies count as products."""
-    geometry = task.geometry
-    if not geometry.on_onednn or task.dtype is not torch.float32:
+    """Whether stock would spend most of the call on its way to oneDNN's kernel. Our work is in products."""
+    geometry, weights = task.geometry, prod(task.geometry.weight_shape)
+    if not geometry.on_onednn or task.dtype is not torch.float32 or runs_as_filter(replace(task, operand="")):
         return False
-    copies = prod(geometry.shape) + prod(geometry.output_shape) + 2 * prod(geometry.weight_shape)
-    return geometry.products + 16 * copies < (2**22 if geometry.real_share > 0.4 else 2**20)
+    # Few channels and short rows leave our vectors and tiles partly idle.
+    each_tap = max(weights // geometry.taps, 16 if _is_depthwise(geometry) else 128 * geometry.groups)
+    products = geometry.products // weights * geometry.taps * each_tap
+    copies = prod(geometry.shape) + prod(geometry.output_shape) + 2 * weights
+    work = (products + 16 * copies) * max(1, 4 / geometry.axes[-1].output)
+    return work < (2**22 if geometry.real_share > 0.4 else 2**20)
 
 
 def _is_depthwise(geometry: ConvolutionGeometry) -> bool:
@@ -88,7 +93,7 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
         inputs, outputs = outputs, inputs
     pixels = geometry.products // prod(geometry.weight_shape)
     if geometry.taps == 1 and not strided and geometry.groups == 1:
-        return not task.channels_last or (instruction_set() == "avx2" and inputs >= 8)
+        return not task.channels_last or (instruction_set() == "avx2" and inputs >= 16)
     if pixels < 96:  # Too few to repay packing the weight.
         return False
     plane = [(axis.kernel, axis.stride, axis.dilation) for axis in axes[-2:]]
@@ -97,7 +102,7 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
     if task.channels_last or geometry.op.rank == 1 or geometry.real_share < 0.85:
         return False
     if is_backward and strided:
-        return inputs >= 16 and geometry.groups == 1
+        return inputs >= 16 and geometry.groups == 1 and (outputs >= 8 or not dilated)
     if inputs >= 384 and outputs < 512:  # At this depth, only the copy of a large weight is worth saving.
         return False
     # Windows that do not lie in the rows of one image are gathered, which only many channels repay.

@@ -83,6 +83,8 @@ def _why_not(task: Task[ConvolutionGeometry]) -> str:
         return _ONEDNNS
     if geometry.taps == 1 and 1 in (geometry.channels, geometry.multiplier):
         return "PyTorch is as fast at scaling channels: multiply the tensor instead"
+    if geometry.channels == 1 and all(axis.output == 1 for axis in geometry.axes):
+        return "PyTorch is as fast where one window covers the input: nothing to do"
     if geometry.channels > 8 and prod(geometry.weight_shape) > _MOST_WEIGHTS:
         return "so many weights would need much scratch memory: filter fewer channels at a time"
     if not geometry.on_onednn:  # It unfolds every window of every channel, and is many times slower.
