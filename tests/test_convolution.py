@@ -253,6 +253,20 @@ def test_what_auto_takes(shape, weight, form, ours, fresh_routes):
     assert all(bool(row.reason) == (row.engine == "stock") for row in report.rows)
 
 
+@pytest.mark.parametrize(("inputs", "side"), [(2, 96), (3, 8), (7, 40)])
+def test_the_weights_gradient_on_which_stock_corrupts_the_heap(inputs, side):
+    x, weight = (
+        channels_last(torch.randn(2, inputs, side, side)),
+        channels_last(torch.randn(48, inputs, 1, 1)),
+    )
+    exact = weight.double().requires_grad_()
+    F.conv2d(x.double(), exact, stride=2).square().sum().backward()
+    with dnnl_ops.patch(), dnnl_ops.record() as report:
+        F.conv2d(x, weight.requires_grad_(), stride=2).square().sum().backward()
+    assert report.rows[-1].direction == "weight gradient" and report.rows[-1].engine == "simd"
+    assert_near([weight.grad], [exact.grad.float()])
+
+
 def test_graphs_hold_what_they_would_without_the_patch(images):
     def graphs():
         scripts = torch.jit.script(network()), torch.jit.trace(network(), images)

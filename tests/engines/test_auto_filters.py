@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
         ((2, 3, 128, 128), (5, 5), channels_last, "simd", "simd"),
         ((2, 64, 56, 56), (3, 3), torch.clone, "simd", "simd"),
         ((2, 64, 56, 56), (3, 3), channels_last, "stock", None),
-        ((1, 576, 2, 2), (5, 5), torch.clone, "simd", "simd"),
+        ((1, 240, 4, 4), (5, 5), torch.clone, "simd", "simd"),
         ((4, 576, 2, 2), (5, 5), torch.clone, "stock", None),
         ((4, 576, 7, 7), (5, 5), torch.Tensor.double, "simd", "simd"),
         ((1, 1, 8, 8), (3, 3), torch.clone, "stock", None),

@@ -42,7 +42,7 @@ def no_gain(task: Task[ConvolutionGeometry], training: bool) -> str:
         return filters.no_gain(task, training)
     geometry = task.geometry
     is_tiny = geometry.products < (2**18 if _is_depthwise(geometry) else 2**21)
-    return TINY * (is_tiny and not _is_mostly_set_up(task))
+    return TINY * (is_tiny and not _is_mostly_set_up(task) and not _stock_overruns(geometry))
 
 
 def engines(task: Task[ConvolutionGeometry]) -> tuple[ModuleType, ...]:
@@ -65,6 +65,12 @@ def _is_mostly_set_up(task: Task[ConvolutionGeometry]) -> bool:
     copies = prod(geometry.shape) + prod(geometry.output_shape) + 2 * weights
     work = (products + 16 * copies) * max(1, 4 / geometry.axes[-1].output)
     return work < (2**22 if geometry.real_share > 0.4 else 2**20)
+
+
+def _stock_overruns(geometry: ConvolutionGeometry) -> bool:
+    """In AVX2 and channels_last, its gradient of this weight writes outside a buffer. RepVGG has one."""
+    is_strided = any(axis.stride > 1 for axis in geometry.axes)
+    return geometry.on_onednn and geometry.taps == 1 and is_strided and 1 < geometry.weight_shape[1] < 8
 
 
 def _is_depthwise(geometry: ConvolutionGeometry) -> bool:
@@ -115,6 +121,8 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
 
 def _weight_gains(task: Task[ConvolutionGeometry]) -> bool:
     geometry = task.geometry
+    if _stock_overruns(geometry):
+        return True
     if geometry.real_share < 0.4 or any(axis.dilation > axis.input for axis in geometry.axes):
         return False
     outputs, inputs, *_, columns = geometry.weight_shape
