@@ -83,10 +83,13 @@ class Trial:
         engines = "+".join(dict.fromkeys(row.engine for row in report.rows)) or "stock"
         if engines == "stock" or _agree(actual, expected):
             return engines, ""
-        # Stock's own 16-bit sums can be far off, and its channels_last indices wrong. So this decides.
-        wide = {name: _widened(tensor) for name, tensor in self.tensors.items()}
-        exact = self._contestant(torch.nn.functional, wide).result()
-        return engines, "stock" if _agree(actual, exact) else "ours"
+        # Stock's own 16-bit sums can be far off, and its channels_last indices wrong. So these decide.
+        # A weight that is zero in float32 need not be in float64, which shows beside an infinity.
+        for dtype in (torch.float64, torch.float32):
+            wide = {name: _widened(tensor, dtype) for name, tensor in self.tensors.items()}
+            if _agree(actual, self._contestant(torch.nn.functional, wide).result()):
+                return engines, "stock"
+        return engines, "ours"
 
     def excess_bytes(self) -> int:
         """The peak memory that ours takes beyond stock's and the scratch that it is allowed."""
@@ -113,8 +116,12 @@ def _parts(result: Any) -> tuple[torch.Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.double().contiguous() if tensor.is_floating_point() else tensor
+def _widened(tensor: torch.Tensor, least: torch.dtype) -> torch.Tensor:
+    return (
+        tensor.to(torch.promote_types(tensor.dtype, least)).contiguous()
+        if tensor.is_floating_point()
+        else tensor
+    )
 
 
 def _agree(actual: Any, expected: Any) -> bool:

@@ -235,6 +235,7 @@ def test_distributed_data_parallel(images, tmp_path):
         ((4, 64, 14, 14), (64, 64, 5, 5), torch.clone, DIRECTIONS[2:3]),
         ((4, 576, 7, 7), (576, 1, 5, 5), torch.clone, DIRECTIONS[:3]),
         ((4, 576, 7, 7), (576, 1, 3, 3), channels_last, ()),
+        ((4, 96, 28, 28), (96, 1, 11, 1), channels_last, ()),
         ((1, 8, 8, 8), (8, 8, 3, 3), torch.clone, ()),
         ((2, 8, 8, 8), (8, 8, 3, 3), torch.clone, DIRECTIONS[:3]),
         ((1, 240, 4, 4), (240, 1, 5, 5), channels_last, DIRECTIONS[:3]),

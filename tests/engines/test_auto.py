@@ -14,9 +14,9 @@ def ran(report):
 @pytest.mark.parametrize(
     ("call", "shape"),
     [
-        (Call("avg_pool2d", (3, 1, 1), {"count_include_pad": False}), (1, 64, 64, 64)),
-        (Call("avg_pool2d", (2,)), (2, 80, 64, 64)),
-        (Call("adaptive_avg_pool2d", (7,)), (12, 256, 14, 14)),
+        (Call("avg_pool2d", (3, 1, 1), {"count_include_pad": False}), (8, 64, 64, 64)),
+        (Call("avg_pool2d", (2,)), (8, 80, 64, 64)),
+        (Call("adaptive_avg_pool2d", (7,)), (48, 256, 14, 14)),
     ],
 )
 def test_onednn_takes_the_forward_pass_of_large_channels_last_averages(onednn_library, call, shape):
@@ -26,7 +26,7 @@ def test_onednn_takes_the_forward_pass_of_large_channels_last_averages(onednn_li
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_average_that_overflows_in_onednn_goes_on_to_our_kernels(onednn_library, sign):
-    input = channels_last(torch.randn(2, 80, 64, 64))
+    input = channels_last(torch.randn(8, 80, 64, 64))
     input[1, 7, 2:4, 2:4] = sign * 3e38
     with dnnl_ops.record() as report:
         output = dnnl_ops.functional.avg_pool2d(input, 2)
@@ -96,7 +96,7 @@ def test_stock_keeps_what_would_leave_our_lanes_idle(call, shape):
 
 
 def test_a_view_is_read_in_place_and_not_copied_for_onednn():
-    view = channels_last(torch.randn(1, 128, 64, 64))[:, :64]
+    view = channels_last(torch.randn(8, 128, 64, 64))[:, :64]
     assert engines(check(Call("avg_pool2d", (2,)), view, "auto", backward=False)) == {"simd"}
 
 

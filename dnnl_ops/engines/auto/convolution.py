@@ -93,14 +93,22 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
             return False
         if prod(axis.output * min(axis.stride, 2) / axis.input for axis in axes) < 0.6:
             return False  # Few outputs do not repay the copy of the input.
-        return not task.channels_last or (geometry.taps > 9 and not strided and instruction_set() == "avx2")
+        # oneDNN is quick on strips and even windows. Pixels that lie 2 KiB apart share our cache's sets.
+        suits = (
+            all(axis.kernel in (3, 5, 7) for axis in axes[-2:])
+            and geometry.taps > 9
+            and geometry.groups % 512
+        )
+        return not task.channels_last or bool(suits and not strided and instruction_set() == "avx2")
     outputs, inputs = geometry.weight_shape[0] // geometry.groups, geometry.weight_shape[1]
     if is_backward:
         inputs, outputs = outputs, inputs
     pixels = geometry.products // prod(geometry.weight_shape)
     if geometry.taps == 1 and not strided and geometry.groups == 1:
         return not task.channels_last or (instruction_set() == "avx2" and inputs >= 16)
-    if pixels < 96:  # Too few to repay packing the weight.
+    if pixels < (
+        256 if inputs >= 512 and not task.channels_last else 96
+    ):  # Too few to repay packing the weight.
         return False
     plane = [(axis.kernel, axis.stride, axis.dilation) for axis in axes[-2:]]
     if plane == [(3, 1, 1)] * 2 and geometry.groups == 1 and 24 / inputs + 24 / outputs < 2.5:  # Winograd's
@@ -110,6 +118,8 @@ def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
     if is_backward and strided:
         return inputs >= 16 and geometry.groups == 1 and (outputs >= 8 or not dilated)
     if inputs >= 384 and outputs < 512:  # At this depth, only the copy of a large weight is worth saving.
+        return False
+    if geometry.groups > 1 and instruction_set() == "avx2":
         return False
     # Windows that do not lie in the rows of one image are gathered, which only many channels repay.
     if dilated or geometry.groups > 1 or geometry.op.rank == 3:

@@ -95,7 +95,7 @@ def _suits_onednn(task: Task[PoolGeometry]) -> bool:
         and geometry.channels >= 16
         and 1 < window <= 64
         and window * prod(geometry.output_shape) <= 9 * cells
-        and cells >= 256 * _K
+        and cells >= 2048 * _K
         and geometry.is_dense
     )
 
