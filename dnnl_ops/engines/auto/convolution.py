@@ -84,32 +84,35 @@ def _fills_boxes(geometry: ConvolutionGeometry) -> bool:
     return is_wide and geometry.groups >= (8 if geometry.op.rank < 3 else 0.7 * lanes)
 
 
+def _depthwise_pass_gains(task: Task[ConvolutionGeometry]) -> bool:
+    geometry, axes = task.geometry, task.geometry.axes
+    if not _fills_boxes(geometry) or geometry.real_share < 0.62:
+        return False
+    if prod(axis.output * min(axis.stride, 2) / axis.input for axis in axes) < 0.6:
+        return False  # Few outputs do not repay the copy of the input.
+    if not task.channels_last:
+        return True
+    if instruction_set() != "avx2" or any(axis.stride > 1 for axis in axes):
+        return False
+    # oneDNN is quick on strips and even windows. Pixels that lie 2 KiB apart share our cache's sets.
+    is_odd = all(axis.kernel in (3, 5, 7) for axis in axes[-2:])
+    return is_odd and geometry.taps > 9 and geometry.groups % 512 > 0
+
+
 def _pass_gains(task: Task[ConvolutionGeometry]) -> bool:
     geometry, axes = task.geometry, task.geometry.axes
+    if _is_depthwise(geometry):
+        return _depthwise_pass_gains(task)
     strided, dilated = any(axis.stride > 1 for axis in axes), any(axis.dilation > 1 for axis in axes)
     is_backward = task.backward != geometry.op.transposed
-    if _is_depthwise(geometry):
-        if not _fills_boxes(geometry) or geometry.real_share < 0.62:
-            return False
-        if prod(axis.output * min(axis.stride, 2) / axis.input for axis in axes) < 0.6:
-            return False  # Few outputs do not repay the copy of the input.
-        # oneDNN is quick on strips and even windows. Pixels that lie 2 KiB apart share our cache's sets.
-        suits = (
-            all(axis.kernel in (3, 5, 7) for axis in axes[-2:])
-            and geometry.taps > 9
-            and geometry.groups % 512
-        )
-        return not task.channels_last or bool(suits and not strided and instruction_set() == "avx2")
     outputs, inputs = geometry.weight_shape[0] // geometry.groups, geometry.weight_shape[1]
     if is_backward:
         inputs, outputs = outputs, inputs
     pixels = geometry.products // prod(geometry.weight_shape)
     if geometry.taps == 1 and not strided and geometry.groups == 1:
         return not task.channels_last or (instruction_set() == "avx2" and inputs >= 16)
-    if pixels < (
-        256 if inputs >= 512 and not task.channels_last else 96
-    ):  # Too few to repay packing the weight.
-        return False
+    if pixels < (256 if inputs >= 512 and not task.channels_last else 96):
+        return False  # Too few to repay packing the weight.
     plane = [(axis.kernel, axis.stride, axis.dilation) for axis in axes[-2:]]
     if plane == [(3, 1, 1)] * 2 and geometry.groups == 1 and 24 / inputs + 24 / outputs < 2.5:  # Winograd's
         return geometry.real_share > 0.6 and min(axis.output for axis in axes[-2:]) >= 6
