@@ -34,8 +34,8 @@ uint64_t digest_block(const char* data, i64 bytes, uint64_t hash) {
 
 int dnnl_ops_unchanged(const i64* spans, i64 count, const char* saved) {
   for (const i64* end = spans + 2 * count; spans != end; saved += spans[1], spans += 2) {
-    if (end - spans >
-        2 * kSpansAhead) {  // They lie all over the heap, and a run has pushed them out of the cache.
+    // They lie all over the heap, and a run has pushed them out of the cache.
+    if (end - spans > 2 * kSpansAhead) {
       const i64* later = spans + 2 * kSpansAhead;
       for (i64 at = 0; at < std::min<i64>(later[1], 512); at += 64)
         prefetch_ahead(reinterpret_cast<const void*>(later[0]), at);

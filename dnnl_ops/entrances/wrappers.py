@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
 from dnnl_ops.entrances.eager import serve
+from dnnl_ops.problem import convolution
 from dnnl_ops.problem.op import Defaulted, Signature
 from dnnl_ops.routing import declined
 
@@ -22,7 +23,7 @@ def wrap(name: str, signature: Signature, original: Function, public: Function |
     A Python function of torch's hands `__torch_function__` whatever holds its name, and so a subclass's call
     comes back here. A builtin hands over itself. For one of those, `public` is handed over instead.
     """
-    convolves = name.startswith("conv")
+    convolves = name in convolution.SIGNATURES
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling():

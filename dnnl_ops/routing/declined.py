@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor, is_autocast_enabled, is_grad_enabled
 
-from dnnl_ops.engines.auto.convolution import is_always_stocks
+from dnnl_ops.engines.auto.convolution import sizes_decide
 from dnnl_ops.routing import settings
 from dnnl_ops.routing.report import open_reports
 from dnnl_ops.routing.routes import ForwardRoute
@@ -56,4 +56,5 @@ def remember(route: ForwardRoute, function: Function, args: tuple[Any, ...], kwa
             dumps((args[3:], kwargs))  # It refuses a tensor, which the key would keep alive.
             key = function, args[0].shape, args[1].shape, args[3:], *kwargs.items()
             known = _calls.get(key, frozenset())
-            _calls[key] = is_always_stocks(route.task) or known is True or known | {_circumstances(args)}
+            always = known is True or (route.no_gain != "" and sizes_decide(route.task))
+            _calls[key] = always or known | {_circumstances(args)}

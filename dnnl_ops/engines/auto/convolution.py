@@ -32,9 +32,9 @@ def is_plainly_stocks(input: Tensor, weight_shape: Sizes, casts: bool) -> bool:
     return not casts and filters.is_deep_layer(input.dtype, input.shape, input.stride(), weight_shape)
 
 
-def is_always_stocks(task: Task[ConvolutionGeometry]) -> bool:
-    """Whether a call of these sizes stays with stock in any dtype and layout, and with any gradients."""
-    return task.dtype is torch.float32 and task.geometry.weight_shape[1] > 1 and bool(no_gain(task, False))
+def sizes_decide(task: Task[ConvolutionGeometry]) -> bool:
+    """Whether `no_gain`'s refusal of this task holds in any dtype and layout, and with any gradients."""
+    return task.dtype is torch.float32 and task.geometry.weight_shape[1] > 1
 
 
 def no_gain(task: Task[ConvolutionGeometry], training: bool) -> str:
